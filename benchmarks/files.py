@@ -10,6 +10,7 @@ import shutil
 import sqlite3
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from measuring import WATCH, Figures, compare, measure, output_of, take_turns
@@ -86,17 +87,28 @@ def nsys(arguments: argparse.Namespace, scratch: Path) -> None:
     compare("s for a million kernels, to nsys", found["gpuscope"]["wall_s"], found["nsys"]["wall_s"], "1/3")
 
 
+def make_recording(run: Path, *arguments: str) -> None:
+    package = ["--manifest-path", str(ROOT / "Cargo.toml"), "-p", "gpuscope-store"]
+    output_of(["cargo", "run", "--release", *package, "--example", "many_kernels", str(run), *arguments])
+
+
+def summary(arguments: argparse.Namespace, scratch: Path) -> None:
+    for name, flags in {"kernels alone": [], "with calls and ranges": ["host"]}.items():
+        run = scratch / name
+        make_recording(run, "10000000", *flags)
+        report = [arguments.gpuscope, "report", run]
+        found = take_turns(
+            arguments.rounds,
+            {"summary": partial(watched, *report), "kernels": partial(watched, *report, "--table", "kernels")},
+        )
+        whole, table = found["summary"], found["kernels"]
+        compare(f"s for 10 million, {name}, to --table kernels", whole["wall_s"], table["wall_s"], "below 10")
+        compare("peak MB, likewise", whole["peak_mb"], table["peak_mb"], "under 512 MB")
+
+
 def duckdb(arguments: argparse.Namespace, scratch: Path) -> None:
     run = scratch / "run"
-    example = [
-        "--manifest-path",
-        str(ROOT / "Cargo.toml"),
-        "-p",
-        "gpuscope-store",
-        "--example",
-        "many_kernels",
-    ]
-    output_of(["cargo", "run", "--release", *example, str(run), "100000000"])
+    make_recording(run, "100000000")
 
     def query(text: str) -> Figures:
         return watched(sys.executable, "-c", f"import duckdb; duckdb.sql({text.format(run)!r}).fetchall()")
@@ -116,7 +128,7 @@ def duckdb(arguments: argparse.Namespace, scratch: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in [pytorch, nsys, duckdb]}
+    parts = {part.__name__: part for part in [pytorch, nsys, duckdb, summary]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--gpuscope", default=str(ROOT / "target/release/gpuscope"))

@@ -4,10 +4,12 @@ ARCH ?= native
 NVCC ?= nvcc
 FLAGS = -arch=$(ARCH) -O2 -lineinfo
 
-all: $(addprefix $(BUILD)/,zoo storm edges)
+all: $(addprefix $(BUILD)/,zoo storm edges faults)
 
 $(BUILD)/zoo: zoo.cu check.h | $(BUILD)
 	$(NVCC) $(FLAGS) -rdc=true $< -o $@ -lcuda -lcudadevrt
+$(BUILD)/faults: faults.cu check.h | $(BUILD)
+	$(NVCC) $(FLAGS) $< -o $@ -lcuda
 $(BUILD)/%: %.cu check.h | $(BUILD)
 	$(NVCC) $(FLAGS) $< -o $@ -ldl
 $(BUILD):

@@ -31,11 +31,23 @@ pub struct DeviceTimes {
     /// The union of the kernels that compute, and of those that communicate. The two may overlap.
     pub compute_ns: i64,
     pub communication_ns: i64,
+    /// When both kinds ran.
+    pub overlap_ns: i64,
 }
 
 impl DeviceTimes {
     pub fn span_ns(&self) -> i64 {
         self.busy_ns.saturating_add(self.idle_ns)
+    }
+
+    /// The share of the communication that computing hides.
+    pub fn overlap_percent(&self) -> Option<f64> {
+        crate::kernels::percent(Some(self.overlap_ns), self.communication_ns)
+    }
+
+    /// When only copies and memsets ran.
+    pub fn transfer_ns(&self) -> i64 {
+        self.busy_ns - self.compute_ns - (self.communication_ns - self.overlap_ns)
     }
 
     pub fn busy_percent(&self) -> Option<f64> {
@@ -73,6 +85,7 @@ struct Usage {
     busy: Union,
     compute: Union,
     communication: Union,
+    kernels: Union,
 }
 
 impl Usage {
@@ -89,8 +102,9 @@ impl Usage {
         match used_for {
             Use::Compute => self.compute.add(start_ns, end_ns),
             Use::Communication => self.communication.add(start_ns, end_ns),
-            Use::Transfer => {}
+            Use::Transfer => return,
         }
+        self.kernels.add(start_ns, end_ns);
     }
 }
 
@@ -130,6 +144,8 @@ pub fn devices<'a>(view: &View<'a>) -> Result<Vec<DeviceRow<'a>>> {
                 idle_ns: usage.idle_ns,
                 compute_ns: usage.compute.length_ns,
                 communication_ns: usage.communication.length_ns,
+                overlap_ns: usage.communication.length_ns
+                    - (usage.kernels.length_ns - usage.compute.length_ns),
             });
             rows.push(DeviceRow {
                 process: &part.process,

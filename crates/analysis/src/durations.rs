@@ -126,7 +126,19 @@ impl Statistics {
         self.middle_two().map(|[low, high]| low.midpoint(high))
     }
 
+    /// The least duration that is not exceeded by this share of the events.
+    pub fn percentile_ns(&self, percent: u64) -> Option<i64> {
+        let timed = self.total.count - self.total.untimed;
+        self.in_order([(timed * percent).div_ceil(100).saturating_sub(1)]).map(|[ns]| ns)
+    }
+
     fn middle_two(&self) -> Option<[i64; 2]> {
+        let timed = self.total.count - self.total.untimed;
+        self.in_order([timed.checked_sub(1)? / 2, timed / 2])
+    }
+
+    /// The durations at these positions, counted from the shortest.
+    fn in_order<const N: usize>(&self, positions: [u64; N]) -> Option<[i64; N]> {
         let mut counts: Vec<(i64, u64)> = self.counts.iter().map(|(&ns, &count)| (ns, count)).collect();
         counts.sort_unstable();
         let nth = |position: u64| {
@@ -137,9 +149,8 @@ impl Statistics {
             };
             counts.iter().find(has_passed).map(|&(ns, _)| ns)
         };
-        let timed = self.total.count - self.total.untimed;
         let (min_ns, max_ns) = (self.min_ns?, self.max_ns?);
-        Some([nth(timed.checked_sub(1)? / 2)?, nth(timed / 2)?].map(|ns| ns.clamp(min_ns, max_ns)))
+        Some(positions.map(|position| nth(position).map_or(max_ns, |ns| ns.clamp(min_ns, max_ns))))
     }
 }
 

@@ -52,7 +52,7 @@ impl Occupancy {
     }
 }
 
-fn product(sizes: [Option<u32>; 3]) -> Option<u64> {
+pub(crate) fn product(sizes: [Option<u32>; 3]) -> Option<u64> {
     sizes.into_iter().try_fold(1u64, |product, size| product.checked_mul(size?.into()))
 }
 

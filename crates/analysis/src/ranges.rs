@@ -1,8 +1,8 @@
 //! NVTX ranges by name, with the GPU time of the work launched inside them.
 //!
 //! Work counts for a push/pop range if it was launched while the range was open, by the range's thread or by
-//! a helper: a thread with no ranges of its own, such as PyTorch's backward pass. A start/end range takes
-//! the work of every thread. Work counts once for a name, however often that name is open.
+//! one that [helps](crate::helpers) it. A start/end range takes the work of every thread. Work counts once for
+//! a name, however often that name is open.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -11,8 +11,9 @@ use gpuscope_model::Text;
 use gpuscope_model::events::{Range, RangeKind};
 use gpuscope_model::host::{Scope, ScopeKind};
 use gpuscope_store::{Part, Result};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use crate::helpers::Helpers;
 use crate::work::{self, By};
 use crate::{Total, View};
 
@@ -58,7 +59,8 @@ impl Launched {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Launcher {
     Thread(u32),
-    Helpers,
+    /// All threads without ranges.
+    Unannotated,
 }
 
 /// A row and a launcher whose work currently counts for it.
@@ -143,21 +145,15 @@ fn add_process(
     are_ranges: bool,
     tally: &mut Tally,
 ) -> Result<()> {
-    let mut annotated_threads = FxHashSet::default();
-    part.rows::<Range>(&["thread", "kind"])?.for_each(|range| {
-        if range.kind == RangeKind::PushPop {
-            annotated_threads.insert(range.thread);
-        }
-    })?;
+    let helpers = if are_ranges { Some(Helpers::find(view, part)?) } else { None };
     // The time filter chooses ranges. Their work counts whenever it ran.
     let untimed_view = view.without_time_filter();
     let columns: (&[_], &[_]) = (&["duration_ns", "launch_thread"], &[]);
     let mut launches = work::timeline(&untimed_view, part, By::Launch, columns, |work, _| {
         let thread = work.launch_thread?;
-        let launcher = if !are_ranges || annotated_threads.contains(&thread) {
-            Launcher::Thread(thread)
-        } else {
-            Launcher::Helpers
+        let launcher = match &helpers {
+            Some(helpers) if !helpers.annotated.contains(&thread) => Launcher::Unannotated,
+            _ => Launcher::Thread(thread),
         };
         Some((launcher, work.duration_ns))
     })?
@@ -176,13 +172,13 @@ fn add_process(
         let (start_ns, range) = entry?;
         launch_before(start_ns, &mut sweep, &mut tally.rows)?;
         let Some(row) = tally.count(view, &range) else { continue };
-        if are_ranges {
-            sweep.open((row, Launcher::Helpers), range.end_ns());
-        }
-        let mut claim_thread = |thread: &u32| sweep.open((row, Launcher::Thread(*thread)), range.end_ns());
+        let mut claim = |launcher| sweep.open((row, launcher), range.end_ns());
+        claim(Launcher::Thread(range.thread));
+        let Some(helpers) = &helpers else { continue };
+        claim(Launcher::Unannotated);
         match range.kind {
-            RangeKind::StartEnd => annotated_threads.iter().for_each(claim_thread),
-            _ => claim_thread(&range.thread),
+            RangeKind::StartEnd => helpers.annotated.iter().copied().map(Launcher::Thread).for_each(claim),
+            _ => helpers.annotated_of(range.thread).iter().copied().map(Launcher::Thread).for_each(claim),
         }
     }
     launch_before(i64::MAX, &mut sweep, &mut tally.rows)

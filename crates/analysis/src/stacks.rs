@@ -7,8 +7,9 @@ use gpuscope_model::events::{Range, RangeKind};
 use gpuscope_model::host::{Scope, ScopeKind};
 use gpuscope_model::{Keyword, Text};
 use gpuscope_store::{Part, Result};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
+use crate::helpers::Helpers;
 use crate::kernels::graph_name;
 use crate::work::{self, By, What};
 use crate::{Total, View};
@@ -32,10 +33,7 @@ fn add_process(
     with_python: bool,
     stacks: &mut FxHashMap<Vec<Text>, Total>,
 ) -> Result<()> {
-    let mut annotated_threads = FxHashSet::default();
-    part.rows::<Range>(&["thread", "kind"])?.for_each(|range| {
-        annotated_threads.extend((range.kind == RangeKind::PushPop).then_some(range.thread))
-    })?;
+    let helpers = Helpers::find(view, part)?;
     let ranges = part.all_columns::<Range>()?.sorted_by("start_ns", |range| {
         let name = range
             .domain
@@ -91,7 +89,7 @@ fn add_process(
             (_, None) => false,
             (Some(RangeKind::StartEnd), _) => true,
             (range, Some(thread)) => {
-                span.thread == thread || range.is_some() && !annotated_threads.contains(&thread)
+                span.thread == thread || range.is_some() && helpers.helps(thread, span.thread)
             }
         };
         let stack = open.iter().filter(counts).map(|span| span.name.clone()).chain([name]);

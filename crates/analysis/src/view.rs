@@ -27,7 +27,7 @@ impl Filter {
         !self.limits_time() && self.ranks.is_none() && self.devices.is_none() && self.name.is_none()
     }
 
-    fn limits_time(&self) -> bool {
+    pub(crate) fn limits_time(&self) -> bool {
         self.from_ns.is_some() || self.to_ns.is_some()
     }
 
@@ -121,8 +121,13 @@ impl<'a> View<'a> {
         Ok(Self { recording, filter, kernel_kinds, kind_indexes: Arc::new(kind_indexes) })
     }
 
+    /// Kernels still pass or fail by the old filter's pattern.
+    pub(crate) fn with_filter(&self, filter: Filter) -> Self {
+        Self { filter, ..self.clone() }
+    }
+
     pub(crate) fn without_time_filter(&self) -> Self {
-        Self { filter: Filter { from_ns: None, to_ns: None, ..self.filter.clone() }, ..self.clone() }
+        self.with_filter(Filter { from_ns: None, to_ns: None, ..self.filter.clone() })
     }
 
     /// The processes that pass the filter.

@@ -12,6 +12,7 @@ use gpuscope_record::Options;
 use gpuscope_spool::settings::{self, WindowChoice};
 use regex::Regex;
 
+use crate::diff::DiffArguments;
 use crate::graph::GraphArguments;
 use crate::render::Format;
 use crate::tables::TableName;
@@ -50,6 +51,7 @@ pub enum Command {
     #[command(after_help = "Examples:
   gpuscope report run
   gpuscope report run --table kernels --format csv
+  gpuscope report run --table gaps --top 10
   gpuscope report run --table shapes --name gemm
   gpuscope report trace.json.gz
   gpuscope report nsys.sqlite --table cuda_gpu_kern_sum --format csv
@@ -90,6 +92,9 @@ pub enum Command {
 
     /// Draw which kernel follows which, each CUDA graph, or which kernel can launch which
     Graph(GraphArguments),
+
+    /// Compare two runs: kernels, copies, API calls, ranges and idle time
+    Diff(DiffArguments),
 
     /// Convert other profilers' files into a recording, which then opens at once
     #[command(
@@ -237,6 +242,18 @@ pub struct Selection {
     #[arg(value_name = "INPUT", required = true)]
     pub inputs: Vec<PathBuf>,
 
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Selection {
+    pub fn filter(&self) -> Result<Filter, &'static str> {
+        self.filters.filter()
+    }
+}
+
+#[derive(Args)]
+pub struct Filters {
     /// Only events that start at or after this time in the recording, such as 1.5s or 250ms
     #[arg(long, value_name = "TIME", value_parser = parse_duration_ns, help_heading = "Filters")]
     from: Option<i64>,
@@ -258,7 +275,7 @@ pub struct Selection {
     name: Option<Regex>,
 }
 
-impl Selection {
+impl Filters {
     pub fn filter(&self) -> Result<Filter, &'static str> {
         if self.from.zip(self.to).is_some_and(|(from_ns, to_ns)| from_ns >= to_ns) {
             return Err("--from must be earlier than --to");
@@ -325,7 +342,7 @@ impl ExportArguments {
         for target in &self.targets {
             match *target {
                 Target::Format(format) => formats.push(format),
-                Target::TimeNs(time_ns) => self.selection.to = Some(time_ns),
+                Target::TimeNs(time_ns) => self.selection.filters.to = Some(time_ns),
             }
         }
         <[_; 1]>::try_from(formats)

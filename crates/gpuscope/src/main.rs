@@ -2,6 +2,7 @@
 
 mod arguments;
 mod demo;
+mod diff;
 mod export;
 mod graph;
 mod input;
@@ -15,7 +16,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use gpuscope_analysis::{Filter, View, diagnostics};
+use gpuscope_analysis::diagnostics::{self, DiagnosticRow};
+use gpuscope_analysis::{Filter, View};
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
 use gpuscope_model::resources::Ending;
@@ -87,11 +89,16 @@ fn record(options: &Options, is_quiet: bool) -> anyhow::Result<ExitCode> {
     Ok(exit_like(ending))
 }
 
-/// A single table does not show the recording's problems, so those at least this grave go to stderr.
-fn warn_of_problems(view: &View, least: Severity) -> anyhow::Result<()> {
+/// The recording's problems that are at least this grave.
+fn problems(view: &View, least: Severity) -> anyhow::Result<Vec<DiagnosticRow>> {
     let mut rows = diagnostics::diagnostics(view)?;
     rows.retain(|row| row.diagnostic.severity <= least);
-    let _ = summary::write_problems(view, &rows, &mut io::stderr());
+    Ok(rows)
+}
+
+/// A single table does not show the recording's problems, so they go to stderr.
+fn warn_of_problems(view: &View, least: Severity) -> anyhow::Result<()> {
+    let _ = summary::write_problems(view, &problems(view, least)?, &mut io::stderr());
     Ok(())
 }
 
@@ -122,6 +129,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             tell(&format!("saved in {root}. Next: gpuscope report {root}"));
             Ok(ExitCode::SUCCESS)
         }
+        Command::Diff(arguments) => diff::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Graph(arguments) => graph::run(arguments),
         Command::Report { selection, table, top, format } => {

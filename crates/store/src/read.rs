@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::fs::File;
 use std::io::Read;
-
+use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parquet::file::metadata::page_index::RowGroupPageIndex;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::properties::ReaderProperties;
 use parquet::file::reader::RowGroupReader;
 use parquet::file::serialized_reader::SerializedRowGroupReader;
@@ -58,6 +58,17 @@ fn position(footer: &ParquetMetaData, name: &str) -> Option<usize> {
     footer.file_metadata().schema_descr().columns().iter().position(|column| column.name() == name)
 }
 
+/// Whether a column has the same value, or a null, in every row of its group.
+fn is_constant(chunk: &ColumnChunkMetaData) -> bool {
+    match chunk.statistics().map(|statistics| (statistics, statistics.null_count_opt())) {
+        Some((Statistics::Int64(values), Some(0))) => {
+            values.min_opt().is_some() && values.min_opt() == values.max_opt()
+        }
+        Some((_, Some(nulls))) => i64::try_from(nulls) == Ok(chunk.num_values()),
+        _ => false,
+    }
+}
+
 impl<Row: Table> Rows<Row> {
     pub(crate) fn empty() -> Self {
         Self { path: PathBuf::new(), footer: None, columns: Vec::new() }
@@ -103,13 +114,17 @@ impl<Row: Table> Rows<Row> {
         if rows_left > MAX_ROWS_PER_GROUP {
             return Err(Error::damaged(&self.path, "a row group is larger than any that gpuscope writes"));
         }
-        let readers =
-            self.columns.iter().map(|(position, column)| column.reader(group.get_column_reader(*position)?));
-        let mut readers = readers.collect::<std::result::Result<Vec<_>, _>>().map_err(damaged)?;
+        let mut readers = Vec::new();
+        for (position, column) in &self.columns {
+            let fill = group.get_column_reader(*position).and_then(|chunk| column.reader(chunk));
+            readers.push((fill.map_err(damaged)?, is_constant(footer.row_group(index).column(*position))));
+        }
         let mut batch = Vec::new();
         while rows_left > 0 {
             batch.resize_with(rows_left.min(ROWS_PER_BATCH), Row::default);
-            readers.iter_mut().try_for_each(|fill| fill(&mut batch)).map_err(damaged)?;
+            readers.iter_mut().try_for_each(|(fill, _)| fill(&mut batch)).map_err(damaged)?;
+            // The batch is used again, and keeps those values.
+            readers.retain(|(_, is_constant)| !is_constant);
             batch.iter().for_each(&mut visit);
             rows_left -= batch.len();
         }
@@ -148,6 +163,18 @@ impl<Row: Table> Rows<Row> {
         })
     }
 
+    /// The largest value that `pick` finds in the last row group in which it finds any.
+    pub fn latest(&self, pick: impl Fn(&Row) -> Option<i64>) -> Result<Option<i64>> {
+        let mut found = None;
+        for index in (0..self.group_count()).rev() {
+            self.scan_group(index, |row| found = found.max(pick(row)))?;
+            if found.is_some() {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
     /// For tables that are small.
     pub fn to_vec(&self) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
@@ -157,9 +184,18 @@ impl<Row: Table> Rows<Row> {
 
     /// Items in the rising order of an integer column. `pick` gives a row's value of that column,
     /// or `i64::MAX` for a null, with the item. Only row groups that overlap, and a few more, are in memory together.
-    pub fn sorted_by<Item, Pick>(self, column: &str, pick: Pick) -> Sorted<Row, Item, Pick>
+    pub fn sorted_by<Item: Send, Pick: Fn(&Row) -> Option<(i64, Item)> + Sync>(
+        self,
+        column: &str,
+        pick: Pick,
+    ) -> impl Iterator<Item = Result<(i64, Item)>> + use<Row, Item, Pick> {
+        self.sorted_with(column, move |(): &mut (), row| pick(row))
+    }
+
+    /// The same with a memo for each row group, in which `pick` can keep what it has worked out.
+    pub fn sorted_with<Item, Memo, Pick>(self, column: &str, pick: Pick) -> Sorted<Row, Item, Memo, Pick>
     where
-        Pick: Fn(&Row) -> Option<(i64, Item)>,
+        Pick: Fn(&mut Memo, &Row) -> Option<(i64, Item)>,
     {
         let least = |index| {
             let footer = self.footer.as_ref()?;
@@ -172,13 +208,14 @@ impl<Row: Table> Rows<Row> {
             (0..self.group_count()).map(|index| (least(index).unwrap_or(i64::MIN), index)).collect();
         unread.sort_unstable_by_key(|&place| Reverse(place));
         let groups = (0..self.group_count()).map(|_| Vec::new().into_iter()).collect();
-        Sorted { rows: self, pick, unread, next_keys: BinaryHeap::new(), groups }
+        Sorted { rows: self, pick, memo: PhantomData, unread, next_keys: BinaryHeap::new(), groups }
     }
 }
 
-pub struct Sorted<Row, Item, Pick> {
+pub struct Sorted<Row, Item, Memo, Pick> {
     rows: Rows<Row>,
     pick: Pick,
+    memo: PhantomData<fn(Memo)>,
     /// The least key and the index of each group not read yet, the earliest last.
     unread: Vec<(i64, usize)>,
     /// The next key of each group that is read and unfinished.
@@ -186,16 +223,21 @@ pub struct Sorted<Row, Item, Pick> {
     groups: Vec<std::vec::IntoIter<(i64, Item)>>,
 }
 
-impl<Row: Table, Item: Send, Pick: Fn(&Row) -> Option<(i64, Item)> + Sync> Sorted<Row, Item, Pick> {
+impl<Row: Table, Item: Send, Memo: Default, Pick> Sorted<Row, Item, Memo, Pick>
+where
+    Pick: Fn(&mut Memo, &Row) -> Option<(i64, Item)> + Sync,
+{
     fn read_next_groups(&mut self) -> Result<()> {
         let count = threads::count().min(MAX_GROUPS_AHEAD);
         let places = self.unread.split_off(self.unread.len().saturating_sub(count));
         let (rows, pick) = (&self.rows, &self.pick);
         let mut found: Vec<Vec<_>> = places.iter().map(|_| Vec::new()).collect();
         threads::share_out(places.len(), &mut found, |found, place| {
-            let mut items = Vec::new();
-            rows.scan_group(places[place].1, |row| items.extend(pick(row)))?;
-            items.sort_by_key(|item| item.0);
+            let (mut items, mut memo) = (Vec::new(), Memo::default());
+            rows.scan_group(places[place].1, |row| items.extend(pick(&mut memo, row)))?;
+            if !items.is_sorted_by_key(|item| item.0) {
+                items.sort_by_key(|item| item.0);
+            }
             found.push((places[place].1, items));
             Ok(())
         })?;
@@ -207,8 +249,9 @@ impl<Row: Table, Item: Send, Pick: Fn(&Row) -> Option<(i64, Item)> + Sync> Sorte
     }
 }
 
-impl<Row: Table, Item: Send, Pick: Fn(&Row) -> Option<(i64, Item)> + Sync> Iterator
-    for Sorted<Row, Item, Pick>
+impl<Row: Table, Item: Send, Memo: Default, Pick> Iterator for Sorted<Row, Item, Memo, Pick>
+where
+    Pick: Fn(&mut Memo, &Row) -> Option<(i64, Item)> + Sync,
 {
     type Item = Result<(i64, Item)>;
 

@@ -12,6 +12,10 @@ use self::value::Value;
 /// Text columns are as wide as these first rows need, so that output starts at once.
 const ROWS_FOR_WIDTHS: usize = 2000;
 
+pub const LINE_CHARS: usize = 100;
+/// These stay on the line of their number.
+const UNITS: [&str; 9] = ["ns", "us", "ms", "s", "B", "KiB", "MiB", "GiB", "GB/s"];
+
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Format {
     Text,
@@ -24,9 +28,16 @@ pub struct Column<Row> {
     pub key: &'static str,
     /// Empty if it is only for programs.
     heading: &'static str,
-    /// In text, it is left out when it would show only this, or nothing.
-    boring: Option<&'static str>,
+    boring: Option<Boring>,
     cell: Cell<Row>,
+}
+
+/// When text leaves a column out.
+#[derive(Clone, Copy)]
+enum Boring {
+    /// It would show only this, or nothing.
+    Only(&'static str),
+    Constant,
 }
 
 type Function<Row> = for<'row> fn(&'row Row) -> Value<'row>;
@@ -59,8 +70,32 @@ impl<Row> Column<Row> {
     }
 
     pub fn unless_all(self, boring: &'static str) -> Self {
-        Self { boring: Some(boring), ..self }
+        Self { boring: Some(Boring::Only(boring)), ..self }
     }
+
+    pub fn unless_constant(self) -> Self {
+        Self { boring: Some(Boring::Constant), ..self }
+    }
+}
+
+/// Writes prose, with one margin for its first line and another for the rest.
+pub fn write_wrapped([first, later]: [&str; 2], text: &str, out: &mut dyn Write) -> io::Result<()> {
+    let (mut line, mut is_fresh) = (first.to_owned(), true);
+    let text = escape::for_terminal(text);
+    let words: Vec<&str> = text.split(' ').collect();
+    let has_unit = |number: &&str, next: &&str| {
+        number.ends_with(|last: char| last.is_ascii_digit())
+            && UNITS.contains(&next.trim_end_matches([',', '.', ')']))
+    };
+    for word in words.chunk_by(has_unit).map(|words| words.join(" ")) {
+        if !is_fresh && line.width() + 1 + word.width() > LINE_CHARS {
+            writeln!(out, "{line}")?;
+            (line, is_fresh) = (later.to_owned(), true);
+        }
+        line.extend([if is_fresh { "" } else { " " }, &word]);
+        is_fresh = false;
+    }
+    writeln!(out, "{line}")
 }
 
 type Rows<'a, Row> = &'a mut dyn Iterator<Item = gpuscope_store::Result<Row>>;
@@ -89,11 +124,12 @@ fn write_text<Row>(
     let first: Vec<Row> = rows.take(ROWS_FOR_WIDTHS).collect::<Result<_, _>>()?;
     let is_whole = first.len() < ROWS_FOR_WIDTHS;
     let shown = |column: &Column<Row>, row: &Row| column.value(row).for_people();
-    columns.retain(|column| {
-        !(is_whole
-            && column
-                .boring
-                .is_some_and(|boring| first.iter().all(|row| [boring, "-"].contains(&&*shown(column, row)))))
+    columns.retain(|column| match column.boring.filter(|_| is_whole) {
+        Some(Boring::Only(boring)) => first.iter().any(|row| ![boring, "-"].contains(&&*shown(column, row))),
+        Some(Boring::Constant) => {
+            first.windows(2).any(|pair| shown(column, &pair[0]) != shown(column, &pair[1]))
+        }
+        None => true,
     });
     let layout: Vec<(usize, bool)> = (columns.iter())
         .map(|column| {

@@ -20,6 +20,9 @@ pub enum Value<'a> {
     Bytes(u64),
     BytesPerS(u64),
     Percent(f64),
+    /// With their signs.
+    ChangeNs(i64),
+    ChangePercent(f64),
     Ratio(f64),
     Real(f64),
     /// With so many decimals, for programs too.
@@ -63,6 +66,9 @@ impl Value<'_> {
             Self::BytesPerS(rate) => units::rate(*rate),
             Self::Percent(percent) if (f64::MIN_POSITIVE..0.05).contains(percent) => "<0.1%".to_owned(),
             Self::Percent(percent) => format!("{percent:.1}%"),
+            Self::ChangeNs(ns) => format!("{}{}", if *ns > 0 { "+" } else { "" }, units::duration(*ns)),
+            Self::ChangePercent(percent) if percent.abs() < 0.05 => "0.0%".to_owned(),
+            Self::ChangePercent(percent) => format!("{percent:+.1}%"),
             Self::Ratio(ratio) if (f64::MIN_POSITIVE..0.005).contains(ratio) => "<0.01".to_owned(),
             Self::Ratio(ratio) => format!("{ratio:.2}"),
             Self::Real(_) | Self::Fixed(..) => self.for_programs("", str::to_owned),
@@ -76,9 +82,13 @@ impl Value<'_> {
         match self {
             Self::Missing | Self::Blank => missing.to_owned(),
             Self::Approximate(value) => value.for_programs(missing, quote),
-            Self::Number(value) | Self::DurationNs(value) | Self::MomentNs(value) => value.to_string(),
+            Self::Number(value) | Self::DurationNs(value) | Self::MomentNs(value) | Self::ChangeNs(value) => {
+                value.to_string()
+            }
             Self::Count(value) | Self::Bytes(value) | Self::BytesPerS(value) => value.to_string(),
-            Self::Percent(value) | Self::Ratio(value) => serde_json::Value::from(*value).to_string(),
+            Self::Percent(value) | Self::ChangePercent(value) | Self::Ratio(value) => {
+                serde_json::Value::from(*value).to_string()
+            }
             Self::Real(value) => value.to_string(),
             Self::Fixed(value, decimals) => format!("{value:.decimals$}"),
             Self::Flag(flag) => flag.to_string(),

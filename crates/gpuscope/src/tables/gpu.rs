@@ -130,14 +130,21 @@ pub fn devices<'a>() -> Vec<Column<DeviceRow<'a>>> {
         column("busy_ns", "Busy", |row| maybe(row.times, |times| DurationNs(times.busy_ns))),
         column("idle_ns", "Idle", |row| maybe(row.times, |times| DurationNs(times.idle_ns))),
         column("busy_pct", "Busy %", |row| maybe(row.times.and_then(|times| times.busy_percent()), Percent)),
-        column("compute_ns", "", |row| maybe(row.times, |times| DurationNs(times.compute_ns))),
+        column("compute_ns", "Compute", |row| maybe(row.times, |times| DurationNs(times.compute_ns))),
         column("communication_ns", "Communication", |row: &DeviceRow| {
             maybe(row.times, |times| DurationNs(times.communication_ns))
         })
         .unless_all("0 ns"),
+        column("", "Overlap", |row: &DeviceRow| {
+            maybe(row.times.filter(|times| times.communication_ns > 0), |times| DurationNs(times.overlap_ns))
+        })
+        .unless_all("-"),
         column("operations", "", |row| Count(row.operations)),
         column("name", "GPU", |row| maybe(row.name.as_deref(), text)),
         column("host", "Host", |row: &DeviceRow| maybe(row.process.host.as_deref(), text)).unless_all("-"),
         column("uuid", "", |row| maybe(row.uuid.as_deref(), text)),
+        column("overlap_ns", "", |row| maybe(row.times, |times| DurationNs(times.overlap_ns))),
+        column("overlap_pct", "", |row| maybe(row.times.and_then(|times| times.overlap_percent()), Percent)),
+        column("transfer_ns", "", |row| maybe(row.times, |times| DurationNs(times.transfer_ns()))),
     ]
 }

@@ -1,14 +1,18 @@
 //! The tables that `report` and `order` print. Keys are a promise to scripts: add, but never rename or remove.
 
 pub mod counters;
+pub mod diff;
+pub mod findings;
 pub mod gpu;
 pub mod host;
+pub mod idle;
 mod nsys;
 mod order;
 pub mod resources;
 
 use std::io::Write;
 
+use gpuscope_analysis::survey::survey;
 use gpuscope_analysis::{self as analysis, View};
 use gpuscope_model::host::ScopeKind;
 
@@ -18,6 +22,16 @@ use crate::render::{self, Column, Format};
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 #[value(rename_all = "snake_case")]
 pub enum TableName {
+    /// The changes worth making, largest saving first
+    Findings,
+    /// Each idle period with its cause. With --top, the longest
+    Gaps,
+    /// Idle time by cause, with start-up apart from the steady state
+    Idle,
+    /// The repeating step of each GPU: its time and spread
+    Loops,
+    /// Each of those steps
+    Steps,
     /// GPU time by kernel
     Kernels,
     /// Launch shapes, with theoretical occupancy and what limits it
@@ -80,10 +94,20 @@ pub fn write_rows<Row>(
     top: Option<usize>,
     out: &mut dyn Write,
 ) -> anyhow::Result<()> {
-    if rows.is_empty() && format == Format::Text {
+    write_streamed(columns, rows.into_iter().take(top.unwrap_or(usize::MAX)).map(Ok), format, out)
+}
+
+fn write_streamed<Row>(
+    columns: &[Column<Row>],
+    rows: impl Iterator<Item = gpuscope_store::Result<Row>>,
+    format: Format,
+    out: &mut dyn Write,
+) -> anyhow::Result<()> {
+    let mut rows = rows.peekable();
+    if format == Format::Text && rows.peek().is_none() {
         return Ok(writeln!(out, "No rows.")?);
     }
-    render::write(columns, &mut rows.into_iter().take(top.unwrap_or(usize::MAX)).map(Ok), format, out)
+    render::write(columns, &mut rows, format, out)
 }
 
 pub fn write(
@@ -99,6 +123,21 @@ pub fn write(
     }
     let most_rows = top.unwrap_or(usize::MAX);
     match table {
+        TableName::Findings => match (survey(view, 0)?.verdict, format) {
+            (Some(found), Format::Text) if findings::is_told(view, &found) => {
+                Ok(findings::write_text(view, &found, most_rows, out)?)
+            }
+            (found, _) => table!(findings::findings() => found.unwrap_or_default().findings),
+        },
+        TableName::Gaps => match top {
+            Some(count) => table!(idle::gaps() => survey(view, count)?.longest_gaps),
+            None => write_streamed(&idle::gaps(), analysis::survey::gaps(view)?, format, out),
+        },
+        TableName::Idle => table!(idle::idle() => survey(view, 0)?.idle),
+        TableName::Loops => table!(idle::loops() => survey(view, 0)?.loops),
+        TableName::Steps => {
+            write_streamed(&idle::steps(), analysis::survey::steps(view)?.take(most_rows), format, out)
+        }
         TableName::Kernels => table!(gpu::kernels, analysis::kernels::kernels),
         TableName::Shapes => table!(gpu::shapes, analysis::kernels::shapes),
         TableName::Graphs => table!(gpu::graphs, analysis::kernels::graphs),

@@ -1,5 +1,6 @@
 //! The real binary and the real agent, with `tests/standin` in the place of CUDA and libcupti.
 
+mod advice;
 mod bad_files;
 mod bench;
 mod compatibility;

@@ -1,0 +1,221 @@
+//! Claims on the time in which the GPU was busy. An operation can give up only the time in which it ran alone.
+
+use rustc_hash::FxHashMap;
+
+use super::Rule;
+use super::claim::{Claims, Piece, Subject};
+use super::copies::{self, PinnedRate, Pipeline};
+use crate::View;
+use crate::lane::{Class, Fit, Operation, Size};
+
+/// No change of shape is expected to make a kernel shorter than this.
+const SHORTEST_KERNEL_NS: f64 = 10_000.0;
+/// A kernel that waits on memory gains from more warps up to about this occupancy.
+const ENOUGH_OCCUPANCY_PCT: f64 = 50.0;
+const HIGHEST_LOW_OCCUPANCY_PCT: u8 = 33;
+/// Parts of the names of library kernels whose low occupancy is by design.
+const TUNED_KERNELS: [&str; 14] = [
+    "gemm", "cutlass", "nvjet", "cudnn", "cublas", "xmma", "flash", "fmha", "wgrad", "dgrad", "convolve",
+    "winograd", "bmm_", "cijk_",
+];
+/// GPUs run at most 128 kernels at once.
+const MAX_RUNNING: usize = 512;
+
+/// The rules whose claims wait until it is known whether the host was held up by them.
+pub const ON_GPU: [Rule; 6] = [
+    Rule::PageableCopies,
+    Rule::CopyOverlap,
+    Rule::SmallGrid,
+    Rule::LowOccupancy,
+    Rule::ExposedCommunication,
+    Rule::DefaultStream,
+];
+
+struct Running {
+    operation: Operation,
+    /// For communication, the time without computing.
+    alone_ns: i64,
+    is_steady: bool,
+    /// Its time is claimed as a stall of unified memory.
+    has_faulted: bool,
+    follows_small_copy: bool,
+}
+
+pub struct BusyTime<'a> {
+    view: &'a View<'a>,
+    /// The first to end is last.
+    running: Vec<Running>,
+    now_ns: i64,
+    pub rate: PinnedRate,
+    pub pipeline: Pipeline,
+    /// Claims on the work since the GPU last ran dry, and whether there are any.
+    pub pending: Claims,
+    pub has_pending: bool,
+    pub busy_ns: i64,
+    pub compute_ns: i64,
+    /// Computing with no communication beside it, and the reverse.
+    pub bare_compute_ns: i64,
+    pub exposed_communication_ns: i64,
+    pub collectives: u64,
+    is_tuned: FxHashMap<u32, bool>,
+}
+
+impl<'a> BusyTime<'a> {
+    pub fn new(view: &'a View, rate: PinnedRate) -> Self {
+        Self {
+            view,
+            running: Vec::new(),
+            now_ns: 0,
+            rate,
+            pipeline: Pipeline::default(),
+            pending: Claims::default(),
+            has_pending: false,
+            busy_ns: 0,
+            compute_ns: 0,
+            bare_compute_ns: 0,
+            exposed_communication_ns: 0,
+            collectives: 0,
+            is_tuned: FxHashMap::default(),
+        }
+    }
+
+    #[inline]
+    fn pass(&mut self, duration_ns: i64) {
+        self.busy_ns += duration_ns;
+        let is_computing = self.running.iter().any(|running| running.operation.class == Class::Compute);
+        self.compute_ns += if is_computing { duration_ns } else { 0 };
+        let is_alone = self.running.len() == 1;
+        match self.running.iter_mut().find(|running| running.operation.class == Class::Communication) {
+            Some(_) if is_computing => {}
+            Some(communication) => {
+                communication.alone_ns += duration_ns;
+                self.exposed_communication_ns += duration_ns;
+            }
+            None => {
+                self.bare_compute_ns += if is_computing { duration_ns } else { 0 };
+                self.running[0].alone_ns += if is_alone { duration_ns } else { 0 };
+            }
+        }
+    }
+
+    /// Lets time pass, and makes the claims of the operations that end.
+    #[inline]
+    pub fn advance(&mut self, to_ns: i64, claims: &mut Claims) {
+        while let Some(end_ns) = self.running.last().map(|first| first.operation.end_ns) {
+            self.pass(end_ns.min(to_ns) - self.now_ns);
+            self.now_ns = end_ns.min(to_ns);
+            let Some(ended) = self.running.pop_if(|_| end_ns <= to_ns) else { break };
+            self.retire(&ended, claims);
+        }
+    }
+
+    #[inline]
+    pub fn start(
+        &mut self,
+        operation: &Operation,
+        is_steady: bool,
+        follows_small_copy: bool,
+        claims: &mut Claims,
+    ) {
+        self.advance(operation.start_ns, claims);
+        self.now_ns = operation.start_ns;
+        match operation.class {
+            Class::Compute => self.pipeline.add_kernel(self.compute_ns),
+            Class::Communication => self.collectives += 1,
+            Class::Migration => self.running.iter_mut().for_each(|running| running.has_faulted = true),
+            _ => {}
+        }
+        if self.running.len() == MAX_RUNNING {
+            self.running.pop();
+        }
+        let place = self.running.partition_point(|running| running.operation.end_ns > operation.end_ns);
+        let started =
+            Running { operation: *operation, alone_ns: 0, is_steady, has_faulted: false, follows_small_copy };
+        self.running.insert(place, started);
+    }
+
+    pub fn running_kernel(&self) -> Option<u32> {
+        self.running
+            .iter()
+            .map(|running| &running.operation)
+            .find(|work| work.is_kernel())
+            .map(|work| work.code)
+    }
+
+    /// The rule, and the share of its time that the kernel would still take.
+    #[inline]
+    fn judge_shape(&mut self, code: u32, fit: Fit) -> Option<(Rule, f64)> {
+        if fit.blocks.saturating_mul(2) <= fit.sm_count.into() {
+            return Some((Rule::SmallGrid, fit.sm_share()));
+        }
+        if !(1..=HIGHEST_LOW_OCCUPANCY_PCT).contains(&fit.occupancy_pct) || fit.is_tiled {
+            return None;
+        }
+        let is_tuned = *self.is_tuned.entry(code).or_insert_with(|| {
+            let name = self.view.kernel_kinds[code as usize].name.full.to_lowercase();
+            TUNED_KERNELS.iter().any(|part| name.contains(part))
+        });
+        // Room for more blocks helps only as long as blocks are waiting.
+        let waves = f64::from(fit.blocks) / (f64::from(fit.sm_count) * f64::from(fit.blocks_per_sm));
+        (!is_tuned).then(|| {
+            (Rule::LowOccupancy, (f64::from(fit.occupancy_pct) / ENOUGH_OCCUPANCY_PCT).max(1.0 / waves))
+        })
+    }
+
+    #[inline]
+    pub fn claim_later(&mut self, rule: Rule, piece: Piece) {
+        if piece.saving_ns > 0.0 {
+            self.pending[rule].add(piece);
+            self.has_pending = true;
+        }
+    }
+
+    #[inline]
+    fn retire(&mut self, ended: &Running, claims: &mut Claims) {
+        let Running { ref operation, is_steady, .. } = *ended;
+        let (alone_ns, duration_ns) = (ended.alone_ns as f64, operation.duration_ns().max(1) as f64);
+        let piece = |observed_ns, saving_ns, subject| Piece {
+            start_ns: operation.start_ns,
+            observed_ns,
+            saving_ns,
+            is_steady,
+            subject: Some(subject),
+        };
+        match (operation.class, operation.size) {
+            _ if ended.has_faulted => {}
+            (Class::Compute, Size::Fit(fit)) => {
+                if let Some((rule, share)) = self.judge_shape(operation.code, fit) {
+                    let saving_ns = alone_ns * (1.0 - share.max(SHORTEST_KERNEL_NS / duration_ns));
+                    self.claim_later(
+                        rule,
+                        piece(alone_ns, saving_ns, Subject::Kernel(operation.code, Some(fit))),
+                    );
+                }
+            }
+            (Class::Communication, _) => {
+                let exposed = piece(alone_ns, alone_ns, Subject::Kernel(operation.code, None));
+                self.claim_later(Rule::ExposedCommunication, exposed);
+            }
+            (Class::Upload | Class::Download, _) if copies::is_small(operation) => {
+                let bytes = operation.host_bytes().unwrap_or(0);
+                let saving_ns = (alone_ns - bytes as f64 / self.rate.bytes_per_ns).max(0.0);
+                let copy = piece(alone_ns, saving_ns, Subject::Copy(operation.class, bytes));
+                // A lone small download is how a host reads a result, and is a wait.
+                if operation.class == Class::Upload || ended.follows_small_copy {
+                    claims[Rule::SmallCopies].add(copy);
+                }
+            }
+            (Class::Upload | Class::Download, _) => {
+                let subject = Subject::Copy(operation.class, operation.host_bytes().unwrap_or(0));
+                let pinned_ns = self.rate.pinned_ns(operation);
+                let exposed_ns = alone_ns * pinned_ns / duration_ns;
+                if operation.is_pageable {
+                    self.claim_later(Rule::PageableCopies, piece(alone_ns, alone_ns - exposed_ns, subject));
+                }
+                self.claim_later(Rule::CopyOverlap, piece(exposed_ns, exposed_ns, subject));
+                self.pipeline.add_copy(operation, pinned_ns, exposed_ns);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The time that one rule claims in one lane, and where most of it lies.
+
+use std::hash::Hash;
+use std::ops::{Index, IndexMut};
+
+use gpuscope_model::Text;
+use gpuscope_store::Result;
+use rustc_hash::FxHashMap;
+
+use super::Rule;
+use crate::idle::Place;
+use crate::idle::calls::CallName;
+use crate::lane::{Class, Fit};
+
+/// Names that hold a step's number never end. Those that come after so many are not told apart.
+const MAX_KEYS: usize = 4096;
+/// A place is looked up each time that a claim has grown by this share, which bounds the cost of long runs.
+const PLACED_SHARE: f64 = 1.0 / 2048.0;
+
+/// Weights by key.
+#[derive(Clone)]
+pub struct Weights<Key> {
+    /// The weight and a number that tells which came first.
+    by_key: FxHashMap<Key, (f64, usize)>,
+}
+
+impl<Key> Default for Weights<Key> {
+    fn default() -> Self {
+        Self { by_key: FxHashMap::default() }
+    }
+}
+
+impl<Key: Clone + Eq + Hash> Weights<Key> {
+    #[inline]
+    pub fn add(&mut self, key: &Key, weight: f64) {
+        let known = self.by_key.len();
+        match self.by_key.get_mut(key) {
+            Some(sum) => sum.0 += weight,
+            None if known < MAX_KEYS => _ = self.by_key.insert(key.clone(), (weight, known)),
+            None => {}
+        }
+    }
+
+    /// The heaviest, and its weight.
+    pub fn most(&self) -> Option<(&Key, f64)> {
+        let heaviest = self.by_key.iter().max_by(|(_, a), (_, b)| a.0.total_cmp(&b.0).then(b.1.cmp(&a.1)));
+        heaviest.map(|(key, (weight, _))| (key, *weight))
+    }
+
+    pub fn total(&self) -> f64 {
+        self.by_key.values().map(|sum| sum.0).sum()
+    }
+
+    pub fn weight(&self, key: &Key) -> f64 {
+        self.by_key.get(key).map_or(0.0, |sum| sum.0)
+    }
+
+    /// Empties `other` into this.
+    pub fn absorb(&mut self, other: &mut Self, factor: f64) {
+        other.by_key.drain().for_each(|(key, (weight, _))| self.add(&key, weight * factor));
+    }
+}
+
+/// What a piece of time was lost to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Call(CallName),
+    Kernel(u32, Option<Fit>),
+    Copy(Class, u64),
+}
+
+/// One piece of time.
+#[derive(Clone, Copy)]
+pub struct Piece {
+    pub start_ns: i64,
+    /// How long it lasted, and how much of that the change would save.
+    pub observed_ns: f64,
+    pub saving_ns: f64,
+    pub is_steady: bool,
+    pub subject: Option<Subject>,
+}
+
+#[derive(Clone, Default)]
+pub struct Claim {
+    pub count: u64,
+    pub observed_ns: f64,
+    /// All that was claimed, and the part of it in the steady state.
+    pub saving_ns: f64,
+    pub steady_ns: f64,
+    /// More busy time, which the host did not visibly wait for.
+    pub doubtful_ns: f64,
+    pub doubtful_steady_ns: f64,
+    pub first_ns: Option<i64>,
+    pub subjects: Weights<Subject>,
+    pub ranges: Weights<Text>,
+    pub operators: Weights<Text>,
+    /// What has been given a place, and what has come since.
+    pub placed_ns: f64,
+    unplaced_ns: f64,
+}
+
+impl Claim {
+    #[inline]
+    pub fn add(&mut self, piece: Piece) {
+        self.count_only(piece);
+        piece.subject.iter().for_each(|subject| self.subjects.add(subject, piece.saving_ns));
+    }
+
+    #[inline]
+    fn count_only(&mut self, piece: Piece) {
+        self.count += 1;
+        self.observed_ns += piece.observed_ns;
+        self.saving_ns += piece.saving_ns;
+        self.steady_ns += if piece.is_steady { piece.saving_ns } else { 0.0 };
+        self.first_ns.get_or_insert(piece.start_ns);
+    }
+
+    #[inline]
+    pub fn add_at(&mut self, piece: Piece, place: impl FnOnce() -> Result<Place>) -> Result<()> {
+        if piece.saving_ns <= 0.0 {
+            return Ok(());
+        }
+        self.count_only(piece);
+        self.unplaced_ns += piece.saving_ns;
+        if self.unplaced_ns >= self.saving_ns * PLACED_SHARE {
+            let weight = std::mem::take(&mut self.unplaced_ns);
+            piece.subject.iter().for_each(|subject| self.subjects.add(subject, weight));
+            self.note_place(&place()?, weight);
+        }
+        Ok(())
+    }
+
+    /// The same for a further piece of something that has been counted.
+    #[inline]
+    pub fn add_more_at(&mut self, piece: Piece, place: impl FnOnce() -> Result<Place>) -> Result<()> {
+        self.add_at(piece, place)?;
+        self.count -= u64::from(piece.saving_ns > 0.0);
+        Ok(())
+    }
+
+    pub fn note_place(&mut self, place: &Place, weight: f64) {
+        self.placed_ns += weight;
+        place.range.iter().for_each(|range| self.ranges.add(range, weight));
+        place.operator.iter().for_each(|operator| self.operators.add(operator, weight));
+    }
+
+    /// Empties `other` into this, with these shares of its saving as sure and as doubtful.
+    pub fn absorb(&mut self, other: &mut Self, sure: f64, doubtful: f64) {
+        if sure + doubtful > 0.0 {
+            self.count += other.count;
+            self.observed_ns += other.observed_ns;
+            self.saving_ns += other.saving_ns * sure;
+            self.steady_ns += other.steady_ns * sure;
+            self.doubtful_ns += other.saving_ns * doubtful;
+            self.doubtful_steady_ns += other.steady_ns * doubtful;
+            self.first_ns = self.first_ns.into_iter().chain(other.first_ns).min();
+            self.placed_ns += other.placed_ns;
+        }
+        // The doubtful counts for little, since it is more often dropped than kept.
+        let factor = sure + doubtful / 100.0;
+        self.subjects.absorb(&mut other.subjects, factor);
+        self.ranges.absorb(&mut other.ranges, 1.0);
+        self.operators.absorb(&mut other.operators, 1.0);
+        (other.count, other.first_ns, other.placed_ns) = (0, None, 0.0);
+        (other.observed_ns, other.saving_ns, other.steady_ns) = (0.0, 0.0, 0.0);
+    }
+
+    pub fn accept_doubtful(&mut self) {
+        self.saving_ns += std::mem::take(&mut self.doubtful_ns);
+        self.steady_ns += std::mem::take(&mut self.doubtful_steady_ns);
+    }
+
+    pub fn set_saving(&mut self, saving_ns: f64) {
+        let saving_ns = saving_ns.max(0.0);
+        self.steady_ns *= if self.saving_ns > 0.0 { saving_ns / self.saving_ns } else { 0.0 };
+        self.saving_ns = saving_ns;
+    }
+
+    /// The range and the operator that hold a good part of it.
+    pub fn place(&self) -> Place {
+        let main = |weights: &Weights<Text>| {
+            weights.most().filter(|(_, weight)| weight * 4.0 >= self.placed_ns).map(|(name, _)| name.clone())
+        };
+        Place { range: main(&self.ranges), operator: main(&self.operators) }
+    }
+}
+
+#[derive(Default)]
+pub struct Claims([Claim; Rule::ALL.len()]);
+
+impl Index<Rule> for Claims {
+    type Output = Claim;
+
+    fn index(&self, rule: Rule) -> &Claim {
+        &self.0[rule as usize]
+    }
+}
+
+impl IndexMut<Rule> for Claims {
+    fn index_mut(&mut self, rule: Rule) -> &mut Claim {
+        &mut self.0[rule as usize]
+    }
+}

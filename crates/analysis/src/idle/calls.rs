@@ -1,0 +1,245 @@
+//! The host's CUDA, HIP and MPI calls in time order, each with what it is for.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use gpuscope_model::Text;
+use gpuscope_model::events::Call;
+use gpuscope_model::host::MpiCall;
+use gpuscope_model::resources::Context;
+use gpuscope_store::{Part, Result};
+use rustc_hash::FxHashMap;
+
+use crate::View;
+use crate::lane::lane_time_ns;
+use crate::work::{self, Timeline};
+
+/// Most queries are shorter. Leaving such calls out makes `--api all` give the same causes as the default.
+const LEAST_OTHER_CALL_NS: i64 = 20_000;
+/// An asynchronous copy that takes longer to return has blocked, as those of pageable memory do.
+const LEAST_BLOCKED_COPY_NS: i64 = 30_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Launch,
+    AsyncCopy,
+    BlockingCopy,
+    Wait,
+    Allocate,
+    /// It waits for the GPU too.
+    Free,
+    /// Loads code that came with the program.
+    LoadLibrary,
+    /// Loads code that may have been compiled just before.
+    LoadModule,
+    Context,
+    /// Makes or destroys a context that the program could do without.
+    ExtraContext,
+    Mpi,
+    Other,
+}
+
+impl Purpose {
+    pub fn blocks(self) -> bool {
+        matches!(self, Self::BlockingCopy | Self::Wait | Self::Free)
+    }
+
+    pub fn starts_work(self) -> bool {
+        matches!(self, Self::Launch | Self::AsyncCopy | Self::BlockingCopy)
+    }
+}
+
+/// The purpose, and whether it holds for a short call too.
+fn purpose_of(name: &str) -> (Purpose, bool) {
+    let name = name.trim_start_matches('_');
+    let name = ["cuda", "cu", "hipExt", "hip"].iter().find_map(|api| name.strip_prefix(api)).unwrap_or(name);
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let is_async = name.contains("Async");
+    if name.contains("Launch") && !name.contains("Get") || name.ends_with("launch") || starts(&["Memset"]) {
+        (Purpose::Launch, true)
+    } else if starts(&["Memcpy", "MemPrefetch"]) {
+        (if is_async { Purpose::AsyncCopy } else { Purpose::BlockingCopy }, true)
+    } else if name.ends_with("Synchronize") {
+        (Purpose::Wait, true)
+    } else if starts(&["Free", "MemFree", "HostFree", "HostUnregister", "MemHostUnregister", "ArrayDestroy"])
+    {
+        (if is_async { Purpose::Allocate } else { Purpose::Free }, !is_async)
+    } else if starts(&["Malloc", "MemAlloc", "HostAlloc", "HostMalloc", "MemHostAlloc", "ArrayCreate"]) {
+        (Purpose::Allocate, !is_async)
+    } else if starts(&["HostRegister", "MemHostRegister", "MemCreate", "MemRelease", "MemMap", "MemUnmap"])
+        || starts(&["MemSetAccess", "MemAddress", "MemPoolTrim"])
+    {
+        (Purpose::Allocate, true)
+    } else if starts(&["ModuleLoad", "Link"]) {
+        (Purpose::LoadModule, true)
+    } else if starts(&["Module", "Library", "Func", "Kernel", "Occupancy"]) {
+        (Purpose::LoadLibrary, false)
+    } else if starts(&["Init", "CtxCreate", "CtxDestroy", "DevicePrimaryCtxRe", "GreenCtx", "DeviceReset"])
+        || name == "SetDevice"
+    {
+        (Purpose::Context, false)
+    } else {
+        (Purpose::Other, false)
+    }
+}
+
+/// Stands for the name of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct CallName(u32);
+
+#[derive(Default)]
+pub(crate) struct CallNames(Mutex<(Vec<Text>, FxHashMap<Text, CallName>)>);
+
+impl CallNames {
+    fn number(&self, name: &Text) -> CallName {
+        let (names, numbers) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        *numbers.entry(name.clone()).or_insert_with(|| {
+            names.push(name.clone());
+            CallName(names.len() as u32 - 1)
+        })
+    }
+
+    /// Of the calls read so far, the short ones included.
+    pub fn any(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).0.iter().any(|name| is_wanted(name))
+    }
+
+    pub fn text(&self, name: CallName) -> Text {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).0[name.0 as usize].clone()
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HostCall {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub thread: u32,
+    pub name: CallName,
+    pub purpose: Purpose,
+}
+
+impl HostCall {
+    pub fn duration_ns(&self) -> i64 {
+        self.end_ns - self.start_ns
+    }
+}
+
+/// The calls that created contexts, which can be any: the runtime makes one when it first needs it.
+struct Creations {
+    /// For each context in time order: when it was made, how long that took, and whether it is an extra one.
+    made: Vec<(i64, i64, bool)>,
+    has_extras: bool,
+}
+
+impl Creations {
+    /// The first context on each GPU that got work is needed.
+    fn new(part: &Part, used_devices: &[u32]) -> Result<Self> {
+        let mut contexts = part.load::<Context>()?;
+        contexts.sort_by_key(|context| (context.created_ns, context.context));
+        let (mut without_context, mut made) = (used_devices.to_vec(), Vec::new());
+        let mut has_extras = false;
+        for context in contexts {
+            let is_extra = context.device.is_some_and(|device| !without_context.contains(&device));
+            without_context.retain(|&device| Some(device) != context.device);
+            has_extras |= is_extra;
+            made.extend(
+                context.created_ns.zip(context.create_cost_ns).map(|(ns, cost_ns)| (ns, cost_ns, is_extra)),
+            );
+        }
+        Ok(Self { made, has_extras })
+    }
+
+    fn purpose_of(&self, call: &Call, by_name: Purpose) -> Purpose {
+        let next = self.made.get(self.made.partition_point(|made| made.0 < call.start_ns));
+        // Another thread's call may be under way too, but is unlikely to be of the same length.
+        let is_its_doing = |&&(created_ns, cost_ns, _): &&(i64, i64, bool)| {
+            created_ns.saturating_sub(call.start_ns) <= call.duration_ns
+                && (cost_ns / 2..=cost_ns.saturating_mul(4)).contains(&call.duration_ns)
+        };
+        match next.filter(is_its_doing) {
+            Some((_, _, true)) => Purpose::ExtraContext,
+            Some((_, _, false)) => Purpose::Context,
+            None if self.has_extras
+                && (call.name.ends_with("CtxDestroy") || call.name.ends_with("Reset")) =>
+            {
+                Purpose::ExtraContext
+            }
+            None => by_name,
+        }
+    }
+}
+
+/// By where the name's text lies. The name is kept, so that no other comes to lie there.
+type KnownNames = FxHashMap<usize, (Text, CallName, (Purpose, bool))>;
+
+pub(crate) fn host_calls<'a>(
+    view: &'a View,
+    part: &Part,
+    used_devices: &[u32],
+    names: Arc<CallNames>,
+) -> Result<Timeline<'a, HostCall>> {
+    const COLUMNS: [&str; 4] = ["start_ns", "duration_ns", "thread", "name"];
+    let timed = move |start_ns: i64, duration_ns: i64, thread, name, purpose| {
+        let end_ns = lane_time_ns(view, start_ns.saturating_add(duration_ns.max(0)));
+        let start_ns = lane_time_ns(view, start_ns);
+        Some((start_ns, HostCall { start_ns, end_ns, thread, name, purpose }))
+    };
+    let creations = Creations::new(part, used_devices)?;
+    let mpi_names = names.clone();
+    let cuda = move |known: &mut KnownNames, call: &Call| {
+        let &mut (_, name, (mut purpose, matters_if_short)) = known
+            .entry(call.name.as_ptr().addr())
+            .or_insert_with(|| (call.name.clone(), names.number(&call.name), purpose_of(&call.name)));
+        if call.duration_ns >= LEAST_OTHER_CALL_NS {
+            if purpose == Purpose::AsyncCopy && call.duration_ns >= LEAST_BLOCKED_COPY_NS {
+                purpose = Purpose::BlockingCopy;
+            }
+            purpose = creations.purpose_of(call, purpose);
+        } else if !matters_if_short {
+            return None;
+        }
+        timed(call.start_ns, call.duration_ns, call.thread, name, purpose)
+    };
+    let mpi = move |call: &MpiCall| {
+        // Starting and ending MPI is no communication.
+        let is_set_up = ["MPI_Init", "MPI_Finalize"].iter().any(|name| call.name.starts_with(name));
+        let purpose = if is_set_up { Purpose::Other } else { Purpose::Mpi };
+        timed(
+            call.start_ns,
+            call.duration_ns.unwrap_or(i64::MAX),
+            call.thread,
+            mpi_names.number(&call.name),
+            purpose,
+        )
+    };
+    work::merge(vec![
+        Box::new(part.rows::<Call>(&COLUMNS)?.sorted_with("start_ns", cuda)),
+        Box::new(part.rows::<MpiCall>(&COLUMNS)?.sorted_by("start_ns", mpi)),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_of_every_api_are_known_by_their_names() {
+        use Purpose::*;
+        for (names, purpose) in [
+            ("cudaLaunchKernelExC cuGraphLaunch hipExtModuleLaunchKernel cudaMemsetAsync", Launch),
+            ("cudaMemcpyAsync cuMemcpyHtoDAsync hipMemcpyDtoDAsync cudaMemPrefetchAsync", AsyncCopy),
+            ("cudaMemcpy cuMemcpyDtoH hipMemcpyWithStream cudaMemcpyToSymbol", BlockingCopy),
+            ("cudaDeviceSynchronize cuCtxSynchronize hipEventSynchronize", Wait),
+            ("cudaMalloc cuMemAlloc hipHostMalloc cudaHostRegister cudaFreeAsync cuMemMap", Allocate),
+            ("cudaFree cudaFreeHost cuMemFree hipFree", Free),
+            ("cuModuleLoadData cuLinkComplete hipModuleLoadDataEx", LoadModule),
+            ("cuLibraryLoadData cudaFuncSetAttribute cuModuleGetFunction", LoadLibrary),
+            ("cuInit cuCtxCreate cuDevicePrimaryCtxRetain cudaSetDevice cudaDeviceReset", Context),
+            (
+                "cudaStreamWaitEvent cudaEventRecord cudaEventQuery cudaSetDeviceFlags cudaGraphInstantiate",
+                Other,
+            ),
+        ] {
+            names.split(' ').for_each(|name| assert_eq!(purpose_of(name).0, purpose, "{name}"));
+        }
+    }
+}

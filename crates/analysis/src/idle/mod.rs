@@ -1,0 +1,142 @@
+//! Why the GPU was idle.
+
+pub(crate) mod calls;
+pub(crate) mod host;
+pub(crate) mod places;
+
+use std::ops::{AddAssign, Index, IndexMut};
+
+use gpuscope_model::Text;
+
+pub use self::places::Place;
+use crate::Lane;
+use crate::steps::Phase;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// The host was launching, or between two calls for a short time.
+    LateLaunch,
+    Wait,
+    Copy,
+    Allocation,
+    Module,
+    Context,
+    Mpi,
+    OtherCall,
+    /// The host was away from CUDA.
+    Host,
+    /// The next operation had been launched.
+    Queued,
+    /// The next operation has no known launch.
+    Unknown,
+}
+
+impl Cause {
+    pub const ALL: [Self; 11] = [
+        Self::LateLaunch,
+        Self::Wait,
+        Self::Copy,
+        Self::Allocation,
+        Self::Module,
+        Self::Context,
+        Self::Mpi,
+        Self::OtherCall,
+        Self::Host,
+        Self::Queued,
+        Self::Unknown,
+    ];
+
+    /// Its word, the name of its column, and what it means.
+    fn words(self) -> [&'static str; 3] {
+        match self {
+            Self::LateLaunch => ["late_launch", "late_launch_ns", "the next launch came late"],
+            Self::Wait => ["wait", "wait_ns", "the host was waiting"],
+            Self::Copy => ["copy", "copy_ns", "the host was copying"],
+            Self::Allocation => ["allocation", "allocation_ns", "the host was allocating or freeing"],
+            Self::Module => ["module", "module_ns", "the host was loading or compiling a module"],
+            Self::Context => ["context", "context_ns", "the host was creating or destroying a context"],
+            Self::Mpi => ["mpi", "mpi_ns", "the host was in MPI"],
+            Self::OtherCall => ["other_call", "other_call_ns", "the host was in another call"],
+            Self::Host => ["host", "host_ns", "the host was away from CUDA"],
+            Self::Queued => ["queued", "queued_ns", "work was launched, and had not started"],
+            Self::Unknown => ["unknown", "unknown_ns", "the next launch is not in the recording"],
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        self.words()[0]
+    }
+
+    pub fn column(self) -> &'static str {
+        self.words()[1]
+    }
+
+    pub fn meaning(self) -> &'static str {
+        self.words()[2]
+    }
+}
+
+/// Nanoseconds by cause.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Causes([i64; Cause::ALL.len()]);
+
+impl Causes {
+    /// Of equals, the first.
+    #[inline]
+    pub fn largest(&self) -> Cause {
+        Cause::ALL
+            .into_iter()
+            .reduce(|best, next| if self[next] > self[best] { next } else { best })
+            .unwrap_or(Cause::Unknown)
+    }
+
+    pub fn total_ns(&self) -> i64 {
+        self.0.iter().sum()
+    }
+}
+
+impl Index<Cause> for Causes {
+    type Output = i64;
+
+    fn index(&self, cause: Cause) -> &i64 {
+        &self.0[cause as usize]
+    }
+}
+
+impl IndexMut<Cause> for Causes {
+    fn index_mut(&mut self, cause: Cause) -> &mut i64 {
+        &mut self.0[cause as usize]
+    }
+}
+
+impl AddAssign<&Self> for Causes {
+    #[inline]
+    fn add_assign(&mut self, more: &Self) {
+        self.0.iter_mut().zip(more.0).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
+    }
+}
+
+/// One idle period.
+#[derive(Clone)]
+pub struct GapRow<'a> {
+    pub lane: Lane<'a>,
+    pub start_ns: i64,
+    pub duration_ns: i64,
+    /// `None` if nothing repeats.
+    pub phase: Option<Phase>,
+    pub causes: Causes,
+    /// Of the largest cause.
+    pub place: Place,
+    pub call: Option<Text>,
+}
+
+/// The idle time of all lanes that has one cause.
+pub struct IdleRow {
+    pub cause: Cause,
+    pub total_ns: i64,
+    pub percent: f64,
+    /// By [`Phase`]. `None` if no lane has steps.
+    pub by_phase_ns: Option<[i64; 3]>,
+    /// The gaps in which it is the largest cause.
+    pub gaps: u64,
+}

@@ -1,0 +1,281 @@
+//! A lane is the work of one process on one GPU. This gives it as compact operations in the order of their starts.
+
+use std::collections::BTreeSet;
+
+use gpuscope_model::events::{
+    CopyKind, GraphLaunch, Kernel, MemoryKind, MigrationCause, Shape, Transfer, Work,
+};
+use gpuscope_model::resources::Device;
+use gpuscope_store::{Part, Result, Table, threads};
+use rustc_hash::FxHashMap;
+
+use crate::View;
+use crate::kernels::SHAPE_COLUMNS;
+use crate::occupancy::{self, Limit};
+use crate::work::{self, Timeline};
+
+/// Shorter kernels are mostly the cost of starting one, whatever their shape.
+pub(crate) const LEAST_SHAPED_KERNEL_NS: i64 = 20_000;
+
+/// 36 years. Times are held within it, so that their sums and differences cannot overflow.
+pub(crate) const FARTHEST_NS: i64 = 1 << 60;
+
+#[derive(Clone, Copy)]
+pub struct Lane<'a> {
+    pub part: &'a Part,
+    pub device: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Class {
+    Compute,
+    Communication,
+    Upload,
+    Download,
+    /// Unified memory that moved without being asked to.
+    Migration,
+    /// Memsets, copies between GPUs or within one, and prefetches.
+    OtherTransfer,
+}
+
+/// How well a launch fills the GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Fit {
+    pub blocks: u32,
+    pub sm_count: u16,
+    pub block_threads: u16,
+    /// Both 0 if the occupancy is not known.
+    pub blocks_per_sm: u8,
+    pub occupancy_pct: u8,
+    pub limit: Limit,
+    /// It holds tiles in registers and shared memory, as matrix kernels do, which hide latency without many warps.
+    pub is_tiled: bool,
+}
+
+impl Fit {
+    fn new(gpu: &Device, shape: &Shape) -> Option<Self> {
+        let occupancy = occupancy::theoretical(gpu, shape);
+        Some(Self {
+            blocks: occupancy::product(shape.grid)?.try_into().unwrap_or(u32::MAX),
+            sm_count: gpu.sm_count.filter(|&count| count > 0)?.try_into().ok()?,
+            block_threads: occupancy::product(shape.block)
+                .and_then(|count| count.try_into().ok())
+                .unwrap_or(0),
+            blocks_per_sm: occupancy.map_or(0, |found| found.blocks_per_sm.try_into().unwrap_or(u8::MAX)),
+            occupancy_pct: occupancy.map_or(0, |found| found.percent().round() as u8),
+            limit: occupancy.map_or(Limit::Nothing, |found| found.limit),
+            is_tiled: shape.registers >= Some(128) && shape.shared_bytes() >= Some(16 << 10),
+        })
+    }
+
+    /// The share of the SMs that get a block.
+    pub fn sm_share(&self) -> f64 {
+        (f64::from(self.blocks) / f64::from(self.sm_count)).min(1.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Launch {
+    pub start_ns: i64,
+    pub thread: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Size {
+    Unknown,
+    Fit(Fit),
+    Bytes(u64),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Operation {
+    pub start_ns: i64,
+    pub end_ns: i64,
+    pub launch: Option<Launch>,
+    pub size: Size,
+    /// Equal for the same kernel or kind of copy. A kernel's is its position in [`View::kernel_kinds`].
+    pub code: u32,
+    /// 0 if not known.
+    pub stream: u32,
+    pub context: u32,
+    pub class: Class,
+    pub is_in_graph: bool,
+    pub is_pageable: bool,
+}
+
+impl Operation {
+    pub fn duration_ns(&self) -> i64 {
+        self.end_ns - self.start_ns
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        matches!(self.class, Class::Compute | Class::Communication)
+    }
+
+    /// The size of a copy between host and GPU.
+    pub fn host_bytes(&self) -> Option<u64> {
+        match (self.class, self.size) {
+            (Class::Upload | Class::Download, Size::Bytes(bytes)) => Some(bytes),
+            _ => None,
+        }
+    }
+}
+
+/// A stored time as the lanes count it.
+pub(crate) fn lane_time_ns(view: &View, stored_ns: i64) -> i64 {
+    view.since_start_ns(stored_ns).clamp(-FARTHEST_NS, FARTHEST_NS)
+}
+
+fn add_devices<Row: Table>(part: &Part, device: fn(&Row) -> u32, found: &mut BTreeSet<u32>) -> Result<()> {
+    let mut tallies: Vec<(Option<u32>, BTreeSet<u32>)> = vec![Default::default(); threads::count()];
+    part.rows::<Row>(&["device"])?.tally(&mut tallies, |(last, seen), row| {
+        if last.replace(device(row)) != Some(device(row)) {
+            seen.insert(device(row));
+        }
+    })?;
+    found.extend(tallies.into_iter().flat_map(|(_, seen)| seen));
+    Ok(())
+}
+
+/// Of the processes that pass the filter, on any GPU.
+pub(crate) fn lanes<'a>(view: &View<'a>) -> Result<Vec<Lane<'a>>> {
+    let mut lanes = Vec::new();
+    for part in view.parts() {
+        let mut devices = BTreeSet::new();
+        add_devices::<Kernel>(part, |row| row.work.device, &mut devices)?;
+        add_devices::<Transfer>(part, |row| row.work.device, &mut devices)?;
+        add_devices::<GraphLaunch>(part, |row| row.work.device, &mut devices)?;
+        lanes.extend(devices.into_iter().map(|device| Lane { part, device }));
+    }
+    Ok(lanes)
+}
+
+fn class_of(copy: &Transfer) -> Class {
+    match copy.kind {
+        CopyKind::HostToDevice => Class::Upload,
+        CopyKind::DeviceToHost => Class::Download,
+        CopyKind::UnifiedHostToDevice | CopyKind::UnifiedDeviceToHost | CopyKind::UnifiedDeviceToDevice
+            if copy.cause != Some(MigrationCause::Requested) =>
+        {
+            Class::Migration
+        }
+        _ => Class::OtherTransfer,
+    }
+}
+
+const TRANSFER_CODES: u32 = 1 << 30;
+const GRAPH_CODES: u32 = 1 << 31;
+
+fn transfer_code(copy: &Transfer) -> u32 {
+    TRANSFER_CODES | copy.kind as u32
+}
+
+fn graph_code(work: &Work) -> u32 {
+    GRAPH_CODES | work.graph.unwrap_or(0)
+}
+
+/// How much of each operation to read.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    Times,
+    /// With the context.
+    Launches,
+    Everything,
+}
+
+impl<'a> Lane<'a> {
+    pub(crate) fn gpu(&self) -> Result<Device> {
+        Ok(self.part.load::<Device>()?.into_iter().find(|gpu| gpu.device == self.device).unwrap_or_default())
+    }
+
+    #[inline]
+    pub(crate) fn holds(&self, view: &View, work: &Work) -> bool {
+        work.device == self.device && view.keeps_work(work)
+    }
+
+    /// Work without times is left out.
+    #[inline]
+    fn operation(&self, view: &View, work: &Work, class: Class, code: u32) -> Option<Operation> {
+        let (start_ns, end_ns) = (lane_time_ns(view, work.start_ns?), lane_time_ns(view, work.end_ns()?));
+        let launch = work.launch_ns.zip(work.launch_thread);
+        self.holds(view, work).then(|| Operation {
+            start_ns,
+            end_ns: end_ns.max(start_ns),
+            launch: launch.map(|(ns, thread)| Launch { start_ns: lane_time_ns(view, ns), thread }),
+            size: Size::Unknown,
+            code,
+            stream: work.stream.unwrap_or(0),
+            context: work.context.unwrap_or(0),
+            class,
+            is_in_graph: work.graph.is_some(),
+            is_pageable: false,
+        })
+    }
+
+    pub(crate) fn operations(self, view: &'a View, depth: Depth) -> Result<Timeline<'a, Operation>> {
+        let columns = |own: &[&'static str], details: &[&'static str]| {
+            let mut columns = [&["start_ns", "duration_ns", "device"], own].concat();
+            if depth != Depth::Times {
+                columns.extend(["launch_ns", "launch_thread", "context"]);
+            }
+            if depth == Depth::Everything {
+                columns.extend(["stream", "graph"].iter().chain(details));
+            }
+            view.work_columns(&columns)
+        };
+        let (kinds, gpu) = (view.kind_index(self.part), self.gpu()?);
+        let shape_columns: &[_] = if gpu.sm_count.is_some() { &SHAPE_COLUMNS } else { &[] };
+        let kernel = move |fits: &mut FxHashMap<u32, (Shape, Option<Fit>)>, row: &Kernel| {
+            let kind = kinds.of(row.name_id);
+            let class =
+                if view.kernel_kinds[kind].is_communication { Class::Communication } else { Class::Compute };
+            let mut operation = self.operation(view, &row.work, class, kind as u32)?;
+            if row.shape.grid[0].is_some() && operation.duration_ns() >= LEAST_SHAPED_KERNEL_NS {
+                let known = fits.entry(row.name_id).or_default();
+                if known.0 != row.shape {
+                    *known = (row.shape, Fit::new(&gpu, &row.shape));
+                }
+                operation.size = known.1.map_or(Size::Unknown, Size::Fit);
+            }
+            Some((operation.start_ns, operation))
+        };
+        let transfer = move |row: &Transfer| {
+            let operation = Operation {
+                size: row.bytes.map_or(Size::Unknown, Size::Bytes),
+                is_pageable: [row.source, row.destination].contains(&Some(MemoryKind::Pageable)),
+                ..self.operation(view, &row.work, class_of(row), transfer_code(row))?
+            };
+            Some((operation.start_ns, operation))
+        };
+        let graph = move |row: &GraphLaunch| {
+            let operation = self.operation(view, &row.work, Class::Compute, graph_code(&row.work))?;
+            Some((operation.start_ns, Operation { is_in_graph: true, ..operation }))
+        };
+        let kernels = self.part.rows::<Kernel>(&columns(&["name_id"], shape_columns))?;
+        let transfers =
+            self.part.rows::<Transfer>(&columns(&["kind", "cause"], &["bytes", "source", "destination"]))?;
+        let graphs = self.part.rows::<GraphLaunch>(&columns(&["graph"], &[]))?;
+        work::merge(vec![
+            Box::new(kernels.sorted_with("start_ns", kernel)),
+            Box::new(transfers.sorted_by("start_ns", transfer)),
+            Box::new(graphs.sorted_by("start_ns", graph)),
+        ])
+    }
+
+    /// When the last operation with this code started.
+    pub(crate) fn last_start_ns(&self, view: &View, code: u32) -> Result<Option<i64>> {
+        let columns = |own| view.work_columns(&["start_ns", "duration_ns", "device", own]);
+        let start_ns = |work: &Work, found: u32| {
+            Some(self.operation(view, work, Class::Compute, found).filter(|_| found == code)?.start_ns)
+        };
+        let kinds = view.kind_index(self.part);
+        match code {
+            GRAPH_CODES.. => (self.part.rows::<GraphLaunch>(&columns("graph"))?)
+                .latest(|row| start_ns(&row.work, graph_code(&row.work))),
+            TRANSFER_CODES.. => (self.part.rows::<Transfer>(&columns("kind"))?)
+                .latest(|row| start_ns(&row.work, transfer_code(row))),
+            _ => (self.part.rows::<Kernel>(&columns("name_id"))?)
+                .latest(|row| start_ns(&row.work, kinds.of(row.name_id) as u32)),
+        }
+    }
+}

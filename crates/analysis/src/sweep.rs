@@ -1,0 +1,182 @@
+//! Goes through a lane once, and gives each operation with the idle time before it and the step that it ends.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use gpuscope_model::windows::Window;
+use gpuscope_store::Result;
+
+use crate::View;
+use crate::idle::calls::{self, CallNames, HostCall};
+use crate::idle::host::{Gap, Host};
+use crate::idle::places::{Focus, Places};
+use crate::idle::{Cause, GapRow, Place};
+use crate::lane::{Class, Depth, FARTHEST_NS, Lane, Operation, lane_time_ns};
+use crate::steps::{Phase, Stall, Step, Stepper};
+use crate::work::Timeline;
+
+/// Takes what a sweep finds, in time order.
+pub(crate) trait Visitor {
+    /// `next` ends it, unless the recording's window closed first.
+    fn gap(&mut self, _gap: &mut Explained, _next: &Operation) -> Result<()> {
+        Ok(())
+    }
+
+    fn operation(&mut self, _operation: &Operation, _phase: Option<Phase>) {}
+
+    fn step(&mut self, _step: Step) {}
+}
+
+/// A gap whose place is looked up only if someone asks.
+pub(crate) struct Explained<'s, 'a> {
+    pub gap: &'s Gap,
+    pub phase: Option<Phase>,
+    pub largest: Cause,
+    pub names: &'s CallNames,
+    places: &'s mut Places<'a>,
+    place: Option<Place>,
+}
+
+impl Explained<'_, '_> {
+    /// Of the largest cause.
+    pub fn place(&mut self) -> Result<&Place> {
+        Ok(match &mut self.place {
+            Some(place) => place,
+            unknown => unknown.insert(self.places.during(self.gap.focus(self.largest))?),
+        })
+    }
+
+    /// Of a call that ended in this gap or shortly before.
+    pub fn place_of(&mut self, call: &HostCall) -> Result<Place> {
+        let to_ns = call.end_ns.min(self.gap.end_ns);
+        // Places are found in time order.
+        if to_ns > self.gap.focus(self.largest).from_ns {
+            self.place()?;
+        }
+        self.places.during(Focus { from_ns: to_ns - 1, to_ns, thread: Some(call.thread) })
+    }
+
+    pub fn row<'l>(&mut self, lane: Lane<'l>) -> Result<GapRow<'l>> {
+        Ok(GapRow {
+            lane,
+            start_ns: self.gap.start_ns,
+            duration_ns: self.gap.duration_ns(),
+            phase: self.phase,
+            causes: self.gap.causes,
+            place: self.place()?.clone(),
+            call: self.gap.call(self.largest).map(|name| self.names.text(name)),
+        })
+    }
+}
+
+pub(crate) struct Sweep<'a> {
+    operations: Timeline<'a, Operation>,
+    pub host: Host<'a>,
+    pub names: Arc<CallNames>,
+    places: Places<'a>,
+    pub stepper: Option<Stepper>,
+    /// The periods that were recorded and are not over yet. `None` if all was.
+    windows: Option<VecDeque<(i64, i64)>>,
+    pub busy_until_ns: Option<i64>,
+    /// The gap before the first operation, which is not idle time, since the span starts there.
+    pub lead_in: Option<(Gap, Place)>,
+}
+
+impl<'a> Sweep<'a> {
+    pub fn new(view: &'a View, lane: Lane<'a>, used_devices: &[u32], depth: Depth) -> Result<Self> {
+        let period = |window: &Window| {
+            (lane_time_ns(view, window.start_ns), lane_time_ns(view, window.end_ns.unwrap_or(i64::MAX)))
+        };
+        let windows: VecDeque<_> = lane.part.load::<Window>()?.iter().map(period).collect();
+        let names = Arc::new(CallNames::default());
+        Ok(Self {
+            stepper: Stepper::find(view, lane)?,
+            operations: lane.operations(view, depth)?,
+            host: Host::new(calls::host_calls(view, lane.part, used_devices, names.clone())?)?,
+            names,
+            places: Places::new(view, lane.part)?,
+            windows: Some(windows).filter(|windows| !windows.is_empty()),
+            busy_until_ns: None,
+            lead_in: None,
+        })
+    }
+
+    #[inline]
+    fn explain(&mut self, period: (i64, i64), next: &Operation, is_first_run: bool) -> Result<Gap> {
+        match next.class {
+            // A page fault has no launch.
+            Class::Migration if next.launch.is_none() => self.host.explain_migration(period),
+            _ => self.host.explain(period, next.launch, is_first_run),
+        }
+    }
+
+    #[inline]
+    fn visit_gap(&mut self, gap: &Gap, next: &Operation, visitor: &mut impl Visitor) -> Result<()> {
+        let mut explained = Explained {
+            gap,
+            phase: self.stepper.as_ref().map(Stepper::phase),
+            largest: gap.causes.largest(),
+            names: &self.names,
+            places: &mut self.places,
+            place: None,
+        };
+        visitor.gap(&mut explained, next)?;
+        if let Some(stepper) = &mut self.stepper
+            && stepper.add_idle(gap.duration_ns())
+        {
+            let (cause, range) = (explained.largest, explained.place()?.range.clone());
+            stepper.note_stall(Stall { duration_ns: gap.duration_ns(), cause, range });
+        }
+        Ok(())
+    }
+
+    /// The next part of the period that was recorded.
+    #[inline]
+    fn recorded_part(&mut self, from_ns: i64, to_ns: i64) -> Option<(i64, i64)> {
+        let Some(windows) = &mut self.windows else { return (from_ns < to_ns).then_some((from_ns, to_ns)) };
+        while windows.pop_front_if(|window| window.1 <= from_ns.max(window.0)).is_some() {}
+        windows
+            .front()
+            .map(|window| (window.0.max(from_ns), window.1.min(to_ns)))
+            .filter(|part| part.0 < part.1)
+    }
+
+    pub fn has_windows(&self) -> bool {
+        self.windows.is_some()
+    }
+
+    /// What the host did after the last operation.
+    pub fn tail(&mut self) -> Result<Option<Gap>> {
+        self.busy_until_ns.map(|ns| self.host.explain_unlaunched((ns, FARTHEST_NS))).transpose()
+    }
+
+    /// Visits one more operation and what goes with it. False at the end.
+    #[inline]
+    pub fn advance(&mut self, visitor: &mut impl Visitor) -> Result<bool> {
+        let Some((_, operation)) = self.operations.next().transpose()? else {
+            let last = self.stepper.as_mut().zip(self.busy_until_ns).and_then(|(steps, ns)| steps.finish(ns));
+            last.into_iter().for_each(|step| visitor.step(step));
+            return Ok(false);
+        };
+        let is_first_run = self.host.note_run(&operation);
+        if let Some(mut from_ns) = self.busy_until_ns {
+            while let Some(period) = self.recorded_part(from_ns, operation.start_ns) {
+                let gap = self.explain(period, &operation, is_first_run)?;
+                self.visit_gap(&gap, &operation, visitor)?;
+                from_ns = period.1;
+            }
+        } else {
+            let from_ns =
+                self.host.next_call().map_or(i64::MAX, |call| call.start_ns).min(operation.start_ns);
+            let gap = self.explain((from_ns, operation.start_ns), &operation, is_first_run)?;
+            self.lead_in = Some((gap, self.places.during(gap.focus(Cause::Module))?));
+        }
+        let busy_until_ns = self.busy_until_ns.map_or(operation.end_ns, |ns| ns.max(operation.end_ns));
+        self.busy_until_ns = Some(busy_until_ns);
+        visitor.operation(&operation, self.stepper.as_ref().map(Stepper::phase));
+        if let Some(step) = self.stepper.as_mut().and_then(|stepper| stepper.add(&operation, busy_until_ns)) {
+            visitor.step(step);
+        }
+        Ok(true)
+    }
+}

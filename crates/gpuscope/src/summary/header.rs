@@ -1,0 +1,128 @@
+//! The top of the report: what ran, how it ended, and the recording's problems.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use gpuscope_analysis::diagnostics::DiagnosticRow;
+use gpuscope_analysis::resources::Coverage;
+use gpuscope_analysis::{View, is_bystander};
+use gpuscope_model::diagnostic::Diagnostic;
+use gpuscope_model::names::without_middle;
+use gpuscope_model::ranks::RankSet;
+use gpuscope_model::resources::Ending;
+use gpuscope_model::{Keyword, shell, units};
+use gpuscope_store::Recording;
+
+use crate::render::{LINE_CHARS, escape, write_wrapped};
+
+const MAX_PROBLEMS: usize = 8;
+
+fn describe_endings(recording: &Recording) -> String {
+    let mut ranks_by_ending: BTreeMap<Option<Ending>, Vec<u32>> = BTreeMap::new();
+    for command in &recording.commands {
+        ranks_by_ending.entry(command.ending).or_default().push(command.id);
+    }
+    let is_running = |answer| {
+        recording.commands.iter().any(|command| command.ending.is_none() && command.is_running == answer)
+    };
+    let unknown = match (is_running(Some(true)), is_running(None)) {
+        (true, _) => "is still running",
+        (false, true) => "has no known ending: its recorder was killed, or is still running",
+        (false, false) => "has no known ending: its recorder was killed",
+    };
+    let describe = |(ending, ranks): (&Option<Ending>, &Vec<u32>)| {
+        let ending = ending.map_or(unknown.to_owned(), |ending| ending.to_string());
+        match ranks_by_ending.len() {
+            1 => ending,
+            _ => format!("{ending} on {}", ranks.iter().copied().collect::<RankSet>().labelled()),
+        }
+    };
+    let endings: Vec<String> = ranks_by_ending.iter().map(describe).collect();
+    let last_end_ns = recording
+        .commands
+        .iter()
+        .map(|command| command.end_ns)
+        .collect::<Option<Vec<_>>>()
+        .and_then(|ends| ends.into_iter().max());
+    let took = last_end_ns.map(|end_ns| {
+        format!(" after {}", units::duration(end_ns.saturating_sub(recording.manifest.start_ns)))
+    });
+    endings.join(", and ") + &took.unwrap_or_default()
+}
+
+pub fn write_header(view: &View, coverage: Option<Coverage>, out: &mut dyn Write) -> io::Result<()> {
+    let recording = view.recording;
+    if let Some((first, kind)) =
+        recording.commands.first().and_then(|first| Some((first, first.imported_from.as_ref()?)))
+    {
+        let files =
+            escape::for_terminal(&without_middle(&first.arguments.join(", "), LINE_CHARS)).into_owned();
+        let more = match recording.commands.len() - 1 {
+            0 => String::new(),
+            count => format!(", and {}", units::counted(count as u64, "more trace", "more traces")),
+        };
+        writeln!(out, "{files}: {}{more}", escape::for_terminal(kind))?;
+    } else if let Some(command) = recording.commands.first() {
+        let words: Vec<String> = command.arguments.iter().map(|word| shell::quote(word)).collect();
+        let line = without_middle(&words.join(" "), LINE_CHARS);
+        writeln!(out, "{} {}", escape::for_terminal(&line), describe_endings(recording))?;
+    }
+    let processes = || recording.parts.iter().filter(|part| !is_bystander(part)).map(|part| &part.process);
+    if view.has_several_processes() {
+        let ranks: RankSet = processes().map(|process| process.rank).collect();
+        let hosts =
+            match processes().filter_map(|process| process.host.as_ref()).collect::<BTreeSet<_>>().len() {
+                0 => String::new(),
+                count => format!(", on {}", units::counted(count as u64, "host", "hosts")),
+            };
+        writeln!(out, "{} processes, {}{hosts}", processes().count(), ranks.labelled())?;
+    }
+    if let Some(Coverage { window_count, start_ns, end_ns }) = coverage {
+        let windows = units::counted(window_count as u64, "window", "windows");
+        let (start, end) = (units::duration(start_ns), end_ns.map_or("the end".to_owned(), units::duration));
+        writeln!(out, "Only part of the run was recorded: {windows} between {start} and {end}.")?;
+    }
+    if !view.filter.is_empty() {
+        writeln!(out, "Filtered: the tables show part of the recording.")?;
+    }
+    Ok(())
+}
+
+/// Who has a problem, where there is more than one candidate.
+fn describe_sufferers(view: &View, rows: &[&DiagnosticRow]) -> Option<String> {
+    let ranks: RankSet = rows.iter().filter_map(|row| row.rank).collect();
+    let has_ranks =
+        view.recording.commands.len() > 1 || view.recording.parts.iter().any(|part| part.process.rank > 0);
+    match rows {
+        _ if ranks.is_empty() => None,
+        _ if has_ranks => Some(ranks.labelled()),
+        _ if view.recording.parts.len() < 2 => None,
+        [row] => row.pid.map(|pid| format!("process {pid}")),
+        _ => Some(format!("{} processes", rows.len())),
+    }
+}
+
+/// Equal problems of several processes are told once.
+pub fn write_problems(view: &View, rows: &[DiagnosticRow], out: &mut dyn Write) -> io::Result<()> {
+    let mut groups: Vec<(&Diagnostic, Vec<&DiagnosticRow>)> = Vec::new();
+    let mut untold = 0;
+    for row in rows {
+        match groups.iter().position(|(known, _)| **known == row.diagnostic) {
+            Some(index) => groups[index].1.push(row),
+            None if groups.len() < MAX_PROBLEMS => groups.push((&row.diagnostic, vec![row])),
+            None => untold += 1,
+        }
+    }
+    for (diagnostic, rows) in groups {
+        let who = describe_sufferers(view, &rows).map_or(String::new(), |who| format!(" ({who})"));
+        write_wrapped(
+            ["", "  "],
+            &format!("{}{who}: {}", diagnostic.severity.as_str(), diagnostic.sentences()),
+            out,
+        )?;
+    }
+    if untold > 0 {
+        writeln!(out, "{untold} more in --table diagnostics")?;
+    }
+    Ok(())
+}

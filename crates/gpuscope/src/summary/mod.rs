@@ -1,0 +1,183 @@
+//! The default report: what ran where, any problems, what to fix, then the top of the main tables.
+
+mod header;
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+use std::thread;
+
+use gpuscope_analysis::devices::DeviceRow;
+use gpuscope_analysis::idle::Cause;
+use gpuscope_analysis::survey::{self, LeadIn, Survey};
+use gpuscope_analysis::{
+    View, communication, copies, counters, devices, diagnostics, functions, host, kernels, ranges, resources,
+};
+use gpuscope_model::host::ScopeKind;
+use gpuscope_model::{shell, units};
+use gpuscope_store::Recording;
+
+pub use self::header::write_problems;
+use crate::render::{Column, Format, escape};
+use crate::tables;
+
+pub const DEFAULT_ROWS: usize = 8;
+/// Of the findings, the longest gaps and the slow steps, a few say enough.
+const FEW_ROWS: usize = 4;
+/// Shorter gaps, and shorter parts of the start-up, are not named.
+const LEAST_NAMED_SHARE: f64 = 0.01;
+
+struct Sections<'a> {
+    top: usize,
+    out: &'a mut dyn Write,
+    written: usize,
+}
+
+impl Sections<'_> {
+    fn add<Row>(&mut self, title: &str, columns: &[Column<Row>], rows: Vec<Row>) -> anyhow::Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        self.written += 1;
+        let part = if rows.len() > self.top {
+            format!(" (first {} of {})", self.top, units::count(rows.len() as u64))
+        } else {
+            String::new()
+        };
+        writeln!(self.out, "\n{title}{part}")?;
+        tables::write_rows(columns, rows, Format::Text, Some(self.top), self.out)
+    }
+
+    /// Of many, those at both ends show the imbalance.
+    fn add_devices(&mut self, mut rows: Vec<DeviceRow>) -> anyhow::Result<()> {
+        let mut title = "GPU time, from the first operation to the last".to_owned();
+        if rows.len() > self.top {
+            title += &format!(" (the most and least busy of {})", units::count(rows.len() as u64));
+            rows.sort_by_key(|row| Reverse(row.times.map(|times| times.busy_ns)));
+            rows.drain(self.top.div_ceil(2)..rows.len() - self.top / 2);
+        }
+        self.add(&title, &tables::gpu::devices(), rows)
+    }
+
+    fn add_lead_in(&mut self, LeadIn { first_work_ns, causes }: LeadIn) -> io::Result<()> {
+        let parts = [
+            (Cause::Context, "creating a context"),
+            (Cause::Module, "loading modules"),
+            (Cause::Allocation, "allocating"),
+        ];
+        let named: Vec<String> = (parts.into_iter())
+            .filter(|&(cause, _)| causes[cause] as f64 > first_work_ns.max(0) as f64 * LEAST_NAMED_SHARE)
+            .map(|(cause, what)| format!("{} {what}", units::duration(causes[cause])))
+            .collect();
+        if named.is_empty() {
+            Ok(())
+        } else {
+            writeln!(self.out, "  Before the first work: {}.", named.join(", "))
+        }
+    }
+
+    fn add_steps_and_gaps(&mut self, survey: Survey, span_ns: i64) -> anyhow::Result<()> {
+        let Survey { mut loops, idle, mut longest_gaps, .. } = survey;
+        let few = self.top.min(FEW_ROWS);
+        let mut slow: Vec<_> = (loops.iter())
+            .flat_map(|(lane, steps)| steps.slowest.iter().map(|step| (*lane, step.clone())))
+            .collect();
+        slow.sort_by_key(|(_, step)| Reverse(step.duration_ns));
+        slow.truncate(few);
+        loops.sort_by_key(|(_, steps)| Reverse(steps.durations.median_ns()));
+        self.add("Steps, found in the order of the GPU's work", &tables::idle::loops(), loops)?;
+        self.add("Slowest steps", &tables::idle::slow_steps(), slow)?;
+        self.add("Why the GPU was idle", &tables::idle::idle(), idle)?;
+        longest_gaps.retain(|gap| gap.duration_ns as f64 >= span_ns as f64 * LEAST_NAMED_SHARE);
+        self.add("Longest gaps", &tables::idle::gaps(), longest_gaps)
+    }
+}
+
+/// Starts work on another thread, and gives the way to its result. Without a thread, that does the work.
+fn start<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    work: impl Fn() -> T + Copy + Send + 'scope,
+) -> impl FnOnce() -> T {
+    let spawned = thread::Builder::new().spawn_scoped(scope, work);
+    move || {
+        spawned.map_or_else(
+            |_| work(),
+            |thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        )
+    }
+}
+
+pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()> {
+    // All is read before anything is printed, so that a damaged recording gives only its error.
+    let mut problems = diagnostics::diagnostics(view)?;
+    let (mut survey, devices, api, ranges, operators, kernels) = thread::scope(|scope| {
+        let survey = start(scope, || survey::survey(view, top.min(FEW_ROWS)));
+        let devices = start(scope, || devices::devices(view));
+        let api = start(scope, || host::api(view));
+        let ranges = start(scope, || ranges::ranges(view));
+        let operators = start(scope, || ranges::scopes(view, ScopeKind::Operator));
+        let kernels = kernels::kernels(view);
+        anyhow::Ok((survey()?, devices()?, api()?, ranges()?, operators()?, kernels?))
+    })?;
+    let (graphs, copies) = (kernels::graphs(view)?, copies::copies(view)?);
+    let (collectives, mpi) = (communication::collectives(view)?, communication::mpi(view)?);
+    let (counters, functions) = (counters::counters(view)?, functions::functions(view)?);
+
+    header::write_header(view, resources::coverage(view)?, out)?;
+    // The header has said this.
+    problems.retain(|row| &*row.diagnostic.code != "program_failed");
+    if !problems.is_empty() {
+        writeln!(out)?;
+        write_problems(view, &problems, out)?;
+    }
+    if let Some(verdict) = survey.verdict.take().filter(|verdict| tables::findings::is_told(view, verdict)) {
+        let shown = if top == DEFAULT_ROWS { FEW_ROWS } else { top };
+        writeln!(out)?;
+        tables::findings::write_text(view, &verdict, shown, out)?;
+    }
+    let span_ns = devices.iter().filter_map(|row| Some(row.times?.span_ns())).max().unwrap_or(0);
+    let launches = kernels.iter().map(|row| row.durations.total.count).sum();
+    let mut sections = Sections { top, out, written: 0 };
+    if view.has_several_processes() {
+        let processes = resources::processes(view)?.into_iter().filter(|row| !row.is_bystander).collect();
+        sections.add("Processes", &tables::resources::processes(), processes)?;
+    }
+    // A profile of counters has no timeline.
+    sections.add_devices(
+        devices.into_iter().filter(|row| counters.is_empty() || row.times.is_some()).collect(),
+    )?;
+    survey.lead_in.map_or(Ok(()), |lead_in| sections.add_lead_in(lead_in))?;
+    if view.filter.name.is_some() {
+        survey.loops.clear();
+    }
+    sections.add_steps_and_gaps(survey, span_ns)?;
+    sections.add("Counters", &tables::counters::counters(), counters)?;
+    sections.add(
+        &format!("Kernels: {}", units::counted(launches, "launch", "launches")),
+        &tables::gpu::kernels(),
+        kernels,
+    )?;
+    sections.add("Graphs, traced whole", &tables::gpu::graphs(), graphs)?;
+    sections.add("Collectives", &tables::gpu::collectives(), collectives)?;
+    sections.add("API calls", &tables::host::api(), api)?;
+    sections.add("Copies", &tables::gpu::copies(), copies)?;
+    sections.add("Ranges", &tables::host::ranges(), ranges)?;
+    sections.add("Operators", &tables::host::scopes(), operators)?;
+    sections.add("MPI calls", &tables::host::mpi(), mpi)?;
+    sections.add("CPU samples", &tables::host::functions(), functions)?;
+    match (sections.written, view.filter.is_empty()) {
+        (0, false) => writeln!(out, "\nNothing matches the filters.")?,
+        (0, true) => writeln!(out, "\nThe recording holds no GPU work, calls or ranges.")?,
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Says where the recording is, and how to see more of it.
+pub fn write_next_steps(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+    let root = shell::quote(&recording.root.to_string_lossy());
+    let root = escape::for_terminal(&root);
+    writeln!(
+        out,
+        "\nSaved in {root}. Next: gpuscope report {root} --table shapes, or gpuscope order {root} --fold"
+    )
+}

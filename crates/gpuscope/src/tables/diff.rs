@@ -1,0 +1,142 @@
+//! The output of `diff`: a section for each kind in text, and a row for each metric for programs.
+
+use std::io::Write;
+
+use gpuscope_analysis::diff::{Comparison, Kind, Measured, change_pct};
+use gpuscope_model::names::without_middle;
+use gpuscope_model::units;
+
+use super::write_rows;
+use crate::render::value::Value::*;
+use crate::render::value::{maybe, number, text};
+use crate::render::{Column, Format, column, escape};
+
+const MAX_NAME_CHARS: usize = 80;
+
+/// Its word, its heading, and the metrics of its time, its count and its other figure.
+fn words(kind: Kind) -> (&'static str, &'static str, [&'static str; 3]) {
+    match kind {
+        Kind::Run => ("run", "The whole run", ["run_ns", "run_count", ""]),
+        Kind::Kernel => ("kernel", "Kernels", ["total_ns", "count", ""]),
+        Kind::Copy => ("copy", "Copies", ["copy_ns", "copy_count", "copy_bytes"]),
+        Kind::Api => ("api", "API calls", ["api_ns", "api_count", ""]),
+        Kind::Range => ("range", "Ranges", ["range_ns", "range_count", "range_gpu_ns"]),
+        Kind::Idle => ("idle", "Idle time by cause", ["idle_ns", "", ""]),
+    }
+}
+
+struct MetricRow<'a> {
+    of: &'a Comparison,
+    metric: &'static str,
+    base: Option<i64>,
+    new: Option<i64>,
+    is_time: bool,
+}
+
+impl MetricRow<'_> {
+    /// Counts and sizes do not vary by chance.
+    fn is_within_noise(&self) -> Option<bool> {
+        if self.is_time { self.of.is_within_noise() } else { Some(self.base? == self.new?) }
+    }
+}
+
+fn metric_rows(of: &Comparison) -> impl Iterator<Item = MetricRow<'_>> {
+    let figures: [fn(Measured) -> Option<i64>; 3] =
+        [|side| side.time_ns, |side| side.count?.try_into().ok(), |side| side.other];
+    let row = move |(index, (metric, figure)): (usize, (_, fn(Measured) -> _))| MetricRow {
+        of,
+        metric,
+        base: of.base.and_then(figure),
+        new: of.new.and_then(figure),
+        is_time: index == 0,
+    };
+    words(of.kind)
+        .2
+        .into_iter()
+        .zip(figures)
+        .enumerate()
+        .map(row)
+        .filter(|row| row.is_time || row.base.or(row.new).is_some())
+}
+
+pub fn write_metrics(
+    rows: &[Comparison],
+    top: usize,
+    format: Format,
+    out: &mut dyn Write,
+) -> anyhow::Result<()> {
+    let columns: Vec<Column<MetricRow>> = vec![
+        column("name", "", |row| text(&*row.of.name.full)),
+        column("metric", "", |row| text(row.metric)),
+        column("base", "", |row| maybe(row.base, number)),
+        column("new", "", |row| maybe(row.new, number)),
+        column("change_pct", "", |row| maybe(change_pct(row.base, row.new), ChangePercent)),
+        column("within_noise", "", |row| {
+            maybe(row.is_within_noise().filter(|_| row.metric != "range_gpu_ns"), Flag)
+        }),
+        column("kind", "", |row| text(words(row.of.kind).0)),
+        column("short_name", "", |row| text(&*row.of.name.short)),
+        column("base_name", "", |row| maybe(row.of.base_name.as_ref(), |name| text(&*name.full))),
+    ];
+    let kept = rows.chunk_by(|a, b| a.kind == b.kind).flat_map(|of_kind| of_kind.iter().take(top));
+    write_rows(&columns, kept.flat_map(metric_rows).collect(), format, None, out)
+}
+
+fn verdict(row: &Comparison) -> Option<&'static str> {
+    Some(match (row.base, row.new) {
+        (None, _) => "added",
+        (_, None) => "removed",
+        _ if row.change_ns()? == 0 => "same",
+        _ if row.is_within_noise()? => "noise",
+        _ if row.change_ns()? > 0 => "slower",
+        _ => "faster",
+    })
+}
+
+fn label(row: &Comparison) -> String {
+    let was = row.base_name.as_ref().filter(|base| base.short != row.name.short);
+    let was =
+        was.map_or(String::new(), |base| format!(" (was {})", without_middle(&base.short, MAX_NAME_CHARS)));
+    without_middle(&row.name.short, MAX_NAME_CHARS) + &was
+}
+
+fn text_columns() -> Vec<Column<Comparison>> {
+    vec![
+        column("", "Base", |row| maybe(row.times_ns()[0], DurationNs)),
+        column("", "New", |row| maybe(row.times_ns()[1], DurationNs)),
+        column("", "Change", |row| maybe(row.change_ns(), ChangeNs)),
+        column("", "%", |row| maybe(row.change_pct(), ChangePercent)),
+        column("", "Verdict", |row| maybe(verdict(row), text)),
+        column("", "Count", |row: &Comparison| {
+            match [row.base, row.new].map(|side| side?.count.map(units::count)) {
+                [Some(base), Some(new)] if base != new => text(format!("{base} -> {new}")),
+                [base, new] => maybe(base.or(new), text),
+            }
+        })
+        .unless_all("-"),
+        column("", "Name", |row| text(label(row))),
+    ]
+}
+
+pub fn write_text(
+    labels: &[String; 2],
+    mut rows: Vec<Comparison>,
+    top: usize,
+    out: &mut dyn Write,
+) -> anyhow::Result<()> {
+    writeln!(out, "Base: {}\nNew:  {}", escape::for_terminal(&labels[0]), escape::for_terminal(&labels[1]))?;
+    if rows.is_empty() {
+        writeln!(out, "\nThere is no GPU work, call or range to compare.")?;
+    }
+    while let Some(kind) = rows.first().map(|row| row.kind) {
+        let of_kind: Vec<_> = rows.extract_if(.., |row| row.kind == kind).collect();
+        let top = if kind == Kind::Run { usize::MAX } else { top };
+        let part = match of_kind.len() {
+            count if count > top => format!(" (the {top} largest changes of {})", units::count(count as u64)),
+            _ => String::new(),
+        };
+        writeln!(out, "\n{}{part}", words(kind).1)?;
+        write_rows(&text_columns(), of_kind, Format::Text, Some(top), out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! Findings, as rows for programs and as paragraphs for people.
+
+use std::io::{self, Write};
+
+use gpuscope_analysis::View;
+use gpuscope_analysis::findings::{Finding, LEAST_SHARE};
+use gpuscope_analysis::survey::Verdict;
+use gpuscope_model::units;
+
+use crate::render::value::Value::*;
+use crate::render::value::{maybe, number, text};
+use crate::render::{Column, column, write_wrapped};
+
+const LEAST_UNEXPLAINED_PCT: f64 = 20.0;
+
+pub fn findings() -> Vec<Column<Finding>> {
+    vec![
+        column("rule", "Rule", |row| text(row.rule.as_str())),
+        column("saving_ns", "Saving", |row| DurationNs(row.saving_ns)),
+        column("evidence", "", |row| text(&row.evidence)),
+        column("advice", "", |row| text(&row.advice)),
+        column("saving_pct", "", |row| Percent(row.saving_pct)),
+        column("step_saving_ns", "", |row| maybe(row.step_saving_ns, DurationNs)),
+        column("ranks", "", |row| text(row.ranks.to_string())),
+        column("device", "", |row| number(row.device)),
+        column("start_ns", "", |row| maybe(row.start_ns, MomentNs)),
+        column("range", "", |row| maybe(row.place.range.as_deref(), text)),
+        column("operator", "", |row| maybe(row.place.operator.as_deref(), text)),
+        column("name", "", |row| maybe(row.name.as_deref(), text)),
+    ]
+}
+
+fn heading(view: &View, finding: &Finding) -> String {
+    let share =
+        if finding.saving_pct < 1.0 { "under 1".to_owned() } else { format!("{:.0}", finding.saving_pct) };
+    let mut words = format!(
+        "{}: saves about {} ({share}% of the run",
+        finding.rule.as_str(),
+        units::duration(finding.saving_ns)
+    );
+    words.extend(finding.step_saving_ns.map(|ns| format!(", {} a step", units::duration(ns))));
+    words += ")";
+    if view.recording.parts.iter().any(|part| part.process.rank != view.recording.parts[0].process.rank) {
+        words += &format!(", on {}", finding.ranks.labelled());
+    }
+    words.extend(finding.start_ns.map(|ns| format!(", first at {}", units::moment(ns))));
+    words
+}
+
+/// A pattern picks rows, so that what it leaves is no verdict.
+pub fn is_told(view: &View, verdict: &Verdict) -> bool {
+    view.filter.name.is_none() || !verdict.findings.is_empty()
+}
+
+pub fn write_text(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) -> io::Result<()> {
+    write_list(view, &verdict.findings, most, out)?;
+    if verdict.unexplained_pct < LEAST_UNEXPLAINED_PCT {
+        return Ok(());
+    }
+    let doubt = format!(
+        "For {:.0}% of its span the GPU was idle for no cause that the recording shows: its work had been launched, \
+         or the launch is missing. It may have been running another process, or work that was not traced.",
+        verdict.unexplained_pct
+    );
+    write_wrapped(["  "; 2], &doubt, out)
+}
+
+fn write_list(view: &View, findings: &[Finding], most: usize, out: &mut dyn Write) -> io::Result<()> {
+    if findings.is_empty() {
+        let share = LEAST_SHARE * 100.0;
+        return writeln!(
+            out,
+            "There is nothing large to fix: no rule would save {share:.0}% of the GPU's time."
+        );
+    }
+    writeln!(out, "What to fix, largest gain first")?;
+    for (index, finding) in findings.iter().take(most).enumerate() {
+        let margin = format!("{:>3}. ", index + 1);
+        write_wrapped([&margin, "     "], &heading(view, finding), out)?;
+        write_wrapped(["     "; 2], &finding.evidence, out)?;
+        write_wrapped(["     Fix: ", "     "], &finding.advice, out)?;
+    }
+    match findings.len().saturating_sub(most) {
+        0 => Ok(()),
+        more => writeln!(out, "     {more} more in --table findings"),
+    }
+}

@@ -1,0 +1,113 @@
+//! The same analyses on recordings and traces from real GPUs.
+
+use std::fs;
+
+use gpuscope_test_support::samples;
+use serde_json::{Value, json};
+
+use crate::bench::{Bench, Rows, by, columns, run};
+use crate::compatibility::ZOO_V1;
+
+fn sum_ns(rows: &Rows, column: &str) -> i64 {
+    rows.iter().filter_map(|row| row[column].as_i64()).sum()
+}
+
+fn sample(file: &str) -> Option<Bench> {
+    let bench = Bench::new();
+    run(bench.gpuscope("import -o run").arg(samples()?.join("public").join(file))).exits(0);
+    Some(bench)
+}
+
+fn manifest() -> Rows {
+    let read = |folder: std::path::PathBuf| fs::read(folder.join("public/manifest.json")).unwrap();
+    samples().map_or(Vec::new(), |folder| serde_json::from_slice(&read(folder)).unwrap())
+}
+
+#[test]
+fn the_zoo_pauses_and_makes_a_second_context() {
+    let bench = Bench::with_recording(ZOO_V1);
+    let longest = bench.table("gaps --top 2");
+    assert_eq!(
+        columns(&longest, &["cause", "call", "range"]),
+        json!([["context", "cuCtxCreate", "second_context"], ["host", null, "host_pause"]])
+    );
+    assert!(longest[1]["host_ns"].as_i64().unwrap() >= 50_000_000);
+    assert_eq!(bench.rules(), ["extra_contexts", "host_work"]);
+    // The runtime made its context inside cudaFree.
+    let report = run(&mut bench.gpuscope("report run")).exits(0).stdout;
+    assert!(
+        report.contains("Before the first work: 134 ms creating a context, 10.2 ms loading modules."),
+        "{report}"
+    );
+}
+
+#[test]
+fn causes_add_up_to_the_idle_time_in_every_sample() {
+    for entry in manifest().iter().filter(|entry| entry["expected"]["per_device"].is_object()) {
+        let bench = sample(entry["file"].as_str().unwrap()).unwrap();
+        let devices = bench.table("devices");
+        let sums = [sum_ns(&bench.table("gaps"), "duration_ns"), sum_ns(&bench.table("idle"), "total_ns")];
+        assert_eq!(sums, [sum_ns(&devices, "idle_ns"); 2], "{}", entry["file"]);
+        let run_ns = sum_ns(&devices, "span_ns") + sum_ns(&devices, "start_ns");
+        assert!(sum_ns(&bench.table("findings"), "saving_ns") <= run_ns, "{}", entry["file"]);
+    }
+}
+
+#[test]
+fn devices_agree_with_holistic_trace_analysis() {
+    for entry in manifest().iter().filter(|entry| entry["upstream_expected"]["idle_time(us)"].is_number()) {
+        let (expected, row) = (
+            &entry["upstream_expected"],
+            &sample(entry["file"].as_str().unwrap()).unwrap().table("devices")[0],
+        );
+        let us = |column: &str| row[column].as_f64().unwrap() / 1000.0;
+        let non_compute_us = us("communication_ns") - us("overlap_ns") + us("transfer_ns");
+        let overlap_pct = (row["overlap_pct"].as_f64().unwrap() * 100.0).round() / 100.0;
+        let keys = [
+            "kernel_time(us)",
+            "idle_time(us)",
+            "compute_time(us)",
+            "non_compute_time(us)",
+            "comp_comm_overlap_pctg",
+        ];
+        assert_eq!(
+            json!([us("span_ns"), us("idle_ns"), us("compute_ns"), non_compute_us, overlap_pct]),
+            keys.map(|key| expected[key].clone()).into_iter().collect::<Value>()
+        );
+    }
+}
+
+#[test]
+fn steps_are_those_that_pytorch_marks() {
+    for file in [
+        "a100_cuda_graphs.json.gz",
+        "multirank_nccl_rank0.json.gz",
+        "v100_resnet50_2021_old_schema.pt.trace.json.gz",
+    ] {
+        let Some(bench) = sample(&format!("kineto/{file}")) else { return };
+        let marked = bench.table("ranges --name ^ProfilerStep");
+        let found = &bench.table("loops")[0];
+        assert_eq!(found["steps"], marked.len(), "{file}");
+        super::assert_near(&found["median_ns"], sum_ns(&marked, "total_ns") / marked.len() as i64, 5);
+    }
+}
+
+#[test]
+fn a_step_takes_the_backward_pass_though_that_thread_has_ranges() {
+    let Some(bench) = sample("kineto/multirank_nccl_rank0.json.gz") else { return };
+    let in_steps = sum_ns(&bench.table("ranges --name ^ProfilerStep"), "gpu_operations");
+    assert_eq!(in_steps, bench.table("devices")[0]["operations"]);
+}
+
+#[test]
+fn the_data_loader_and_eager_launches_are_found() {
+    let Some(bench) = sample("kineto/v100_resnet50_2021_old_schema.pt.trace.json.gz") else { return };
+    let first = &bench.table("findings")[0];
+    assert!(
+        first["rule"] == "host_work" && first["operator"].as_str().unwrap().contains("DataLoader"),
+        "{first}"
+    );
+    let bench = sample("kineto/b200_eager_python_stacks.json.gz").unwrap();
+    assert_eq!(bench.rules()[0], "launch_bound");
+    assert!(by(&bench.table("idle"), "cause", "percent")["late_launch"].as_f64().unwrap() > 50.0);
+}
