@@ -49,8 +49,19 @@ pub struct Buffers {
 thread_local! {
     static OWN_SLOT: Cell<u32> = const { Cell::new(NO_SLOT) };
     /// False for CUPTI's own threads, which also read the clock and take buffers.
-static MAKES_CALLS: Cell<bool> = const { Cell::new(false) };
-static READINGS_WITHOUT_RECORD: Cell<((u64, u64), u32)> = const { Cell::new(((0, 0), 0)) };
+    static MAKES_CALLS: Cell<bool> = const { Cell::new(false) };
+    static IS_IN_OWN_WORK: Cell<bool> = const { Cell::new(false) };
+    static READINGS_WITHOUT_RECORD: Cell<((u64, u64), u32)> = const { Cell::new(((0, 0), 0)) };
+}
+
+/// Runs our own work inside a callback. CUPTI may read the clock for it and write no record, which must not be
+/// taken for a sign that the records go elsewhere.
+pub fn without_records<T>(work: impl FnOnce() -> T) -> T {
+    let was_in_own_work = IS_IN_OWN_WORK.replace(true);
+    let outcome = work();
+    IS_IN_OWN_WORK.set(was_in_own_work);
+    READINGS_WITHOUT_RECORD.take();
+    outcome
 }
 
 fn hash(value: impl std::hash::Hash) -> u64 {
@@ -160,7 +171,8 @@ impl Buffers {
     /// A tool that does not subscribe can still replace our buffers with its own, and CUPTI tells nobody.
     /// The sign is a thread that reads the clock call after call with no record to show for it.
     fn are_records_going_elsewhere(&self, slot: u32) -> bool {
-        let Some(searched) = self.searched.get(slot as usize).filter(|_| MAKES_CALLS.get()) else {
+        let is_expected = MAKES_CALLS.get() && !IS_IN_OWN_WORK.get();
+        let Some(searched) = self.searched.get(slot as usize).filter(|_| is_expected) else {
             return false;
         };
         let progress = (self.pool.last_ticket(), searched.load(Ordering::Relaxed));

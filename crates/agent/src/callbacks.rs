@@ -1,4 +1,4 @@
-//! What only CUPTI's callbacks tell: contexts and their cache settings, waits, and the profiler calls.
+//! What only CUPTI's callbacks tell: contexts and their cache settings, waits, graphs, and the profiler calls.
 //! Launches get no callback, so they cost no more than their records.
 
 use std::cell::Cell;
@@ -6,13 +6,16 @@ use std::ffi::c_void;
 
 use gpuscope_nvidia::activity::Timing;
 use gpuscope_nvidia::calls::{self, Api};
-use gpuscope_nvidia::cupti::{self, CallData, Cupti, ResourceData, StateData, callback_id, domain};
+use gpuscope_nvidia::cupti::{
+    self, CallData, Cupti, GraphData, ModuleData, ResourceData, StateData, callback_id, domain,
+};
 use gpuscope_spool::event::{Awaited, Event, Trouble, Wait};
 use gpuscope_spool::settings::ProfilerCalls;
 use rustc_hash::FxHashMap;
 
+use crate::structure::{self, Graphs};
 use crate::tracer::{self, Tracer};
-use crate::{clock, guest};
+use crate::{buffers, clock, guest};
 
 #[derive(Clone, Copy)]
 enum Purpose {
@@ -20,6 +23,8 @@ enum Purpose {
         primary: bool,
     },
     SetCacheConfig,
+    InstantiateGraph,
+    UpdateGraph,
     Profiler {
         on: bool,
     },
@@ -35,7 +40,7 @@ pub struct Watched(FxHashMap<(u32, u32), Purpose>);
 
 impl Watched {
     /// The runtime's calls of the same meaning go through these driver calls, and those get callbacks.
-    pub fn new(calls: &[(Api, u32, String)], profiler_calls: ProfilerCalls) -> Self {
+    pub fn new(calls: &[(Api, u32, String)], profiler_calls: ProfilerCalls, reads_graphs: bool) -> Self {
         let follows_profiler = profiler_calls != ProfilerCalls::Ignore;
         let wait =
             |awaited, name: &str| Some(Purpose::Wait { awaited, is_per_thread: name.ends_with("_ptsz") });
@@ -49,6 +54,12 @@ impl Watched {
             "cuStreamWaitEvent" => wait(Awaited::EventByStream, name),
             "cuProfilerStart" if follows_profiler => Some(Purpose::Profiler { on: true }),
             "cuProfilerStop" if follows_profiler => Some(Purpose::Profiler { on: false }),
+            "cuGraphInstantiate" | "cuGraphInstantiateWithFlags" | "cuGraphInstantiateWithParams"
+                if reads_graphs =>
+            {
+                Some(Purpose::InstantiateGraph)
+            }
+            "cuGraphExecUpdate" if reads_graphs => Some(Purpose::UpdateGraph),
             _ => None,
         };
         Self(calls.iter().filter_map(|(api, id, name)| Some(((api.domain(), *id), purpose(name)?))).collect())
@@ -84,6 +95,14 @@ pub unsafe extern "C" fn dispatch(_: *mut c_void, domain: u32, id: u32, data: *c
                 (domain::RESOURCE, callback_id::DRIVER_READY) => {
                     tracer.note_if_unavailable("unified memory", tracer.cupti.trace_migrations());
                 }
+                (
+                    domain::RESOURCE,
+                    callback_id::MODULE_LOADED | callback_id::NODE_CREATED | callback_id::NODE_CLONED,
+                ) => {
+                    buffers::without_records(|| {
+                        on_structure(tracer, id, data.cast::<ResourceData>().as_ref()?)
+                    });
+                }
                 (domain::RESOURCE, _) => on_context(tracer, id, data.cast::<ResourceData>().as_ref()?),
                 (domain::STATE, _) => {
                     let error = data.cast::<StateData>().as_ref()?;
@@ -97,6 +116,26 @@ pub unsafe extern "C" fn dispatch(_: *mut c_void, domain: u32, id: u32, data: *c
         }
         Some(())
     });
+}
+
+/// # Safety
+/// The data must come from CUPTI, for a module or a node.
+unsafe fn on_structure(tracer: &Tracer, id: u32, data: &ResourceData) -> Option<()> {
+    let graphs = tracer.graphs.as_ref().filter(|_| !tracer.is_off())?;
+    // SAFETY: the details are of the type that belongs to the callback.
+    unsafe {
+        match id {
+            callback_id::MODULE_LOADED => {
+                structure::on_module(tracer, data.details.cast::<ModuleData>().as_ref()?)
+            }
+            _ => graphs.on_node(
+                tracer,
+                id == callback_id::NODE_CLONED,
+                data.details.cast::<GraphData>().as_ref()?,
+            ),
+        }
+    }
+    Some(())
 }
 
 /// # Safety
@@ -126,13 +165,30 @@ unsafe fn on_call(tracer: &Tracer, purpose: Purpose, call: &CallData) {
     if call.is_exit == 0 {
         CALL_START_NS.set(now_ns);
         NEW_CONTEXT.set(None);
+        if matches!(purpose, Purpose::InstantiateGraph) {
+            Graphs::before_instantiating();
+        }
         return;
     }
     // SAFETY: at the exit of a driver call the result is null or points to its status.
-    if unsafe { call.result.cast::<u32>().as_ref() }.is_some_and(|&status| status != 0) {
-        return;
-    }
+    let has_failed = unsafe { call.result.cast::<u32>().as_ref() }.is_some_and(|&status| status != 0);
     match purpose {
+        Purpose::InstantiateGraph => {
+            // SAFETY: this is the exit of such a call.
+            tracer
+                .graphs
+                .as_ref()
+                .map(|graphs| unsafe { graphs.after_instantiating(tracer, call, !has_failed) });
+        }
+        _ if has_failed => {}
+        Purpose::UpdateGraph => {
+            // SAFETY: the call's first argument is the executable graph.
+            if let Some(&executable) =
+                unsafe { call.arguments.cast::<u64>().as_ref() }.filter(|_| !tracer.is_off())
+            {
+                process.log.append(&Event::GraphUpdated { executable });
+            }
+        }
         Purpose::CreateContext { primary } => {
             // Retaining a primary context that exists creates none.
             if let Some(context) = NEW_CONTEXT.take() {

@@ -34,6 +34,11 @@ pub fn enter<T: Default>(body: impl FnOnce() -> T) -> T {
     value
 }
 
+pub fn thread_id() -> u32 {
+    // SAFETY: this system call takes no arguments.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
 thread_local!(static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) });
 
 pub fn is_own_thread() -> bool {

@@ -15,6 +15,7 @@ mod guest;
 mod nvtx;
 mod process;
 mod rivals;
+mod structure;
 mod tracer;
 mod window;
 

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use gpuscope_nvidia::nvtx::{self, EventAttributes, GetExportTable, core, domains, message_type};
 use gpuscope_spool::event::{Event, Label};
@@ -16,6 +16,13 @@ use crate::{clock, guest};
 const MAX_LABEL_BYTES: usize = 1 << 20;
 /// Set in the id of a start/end range that `--range` names.
 const CHOSEN_BIT: u64 = 1 << 62;
+
+static IS_IN_USE: AtomicBool = AtomicBool::new(false);
+
+/// Whether any thread has made a range or a mark.
+pub fn is_in_use() -> bool {
+    IS_IN_USE.load(Ordering::Relaxed)
+}
 
 /// A domain or a registered string, never freed. Null is the default domain.
 type Handle = Option<&'static String>;
@@ -110,9 +117,8 @@ fn handle<T: Default>(handler: impl FnOnce(&Process, i64, &mut ThreadRanges) -> 
             let mut ranges = ranges.try_borrow_mut().ok()?;
             let owner = std::ptr::from_ref(process).addr();
             if ranges.owner != owner {
-                // SAFETY: this system call takes no arguments.
-                let thread = unsafe { libc::syscall(libc::SYS_gettid) } as u32;
-                *ranges = ThreadRanges { owner, thread, open: Vec::new() };
+                *ranges = ThreadRanges { owner, thread: guest::thread_id(), open: Vec::new() };
+                IS_IN_USE.store(true, Ordering::Relaxed);
             }
             process.window.follow_clock(process, clock::now_ns());
             let now_ns = clock::now_ns();

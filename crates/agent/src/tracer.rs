@@ -15,6 +15,7 @@ use crate::buffers::{self, Buffers};
 use crate::callbacks::{self, Watched};
 use crate::flusher::Flusher;
 use crate::process::{self, Process};
+use crate::structure::Graphs;
 
 /// The kinds that a window switches, each with its name for the user.
 const GPU_WORK: [(u32, &str); 5] = [
@@ -34,6 +35,8 @@ pub struct Tracer {
     pub buffers: Buffers,
     pub watched: Watched,
     pub flusher: Flusher,
+    /// `None` if graphs and cubins are left unread.
+    pub graphs: Option<Graphs>,
     whole_graphs: bool,
     is_tracing_gpu_work: AtomicBool,
     has_traced_gpu_work: AtomicBool,
@@ -91,7 +94,8 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
     let record_sizes = cupti.record_sizes().map_err(failed)?;
     let named = |api| cupti.call_names(api).into_iter().map(move |(id, name)| (api, id, name));
     let mut calls: Vec<(Api, u32, String)> = named(Api::Driver).chain(named(Api::Runtime)).collect();
-    let watched = Watched::new(&calls, settings.window.profiler_calls);
+    let graphs = (!settings.skips_structure).then(|| Graphs::new(&cupti, settings.all_calls)).flatten();
+    let watched = Watched::new(&calls, settings.window.profiler_calls, graphs.is_some());
     calls.retain(|(_, _, name)| settings.all_calls || calls::role(name) != Role::Minor);
 
     // Both attributes only save time, and older releases lack the second.
@@ -119,6 +123,7 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         buffers,
         watched,
         flusher: Flusher::default(),
+        graphs,
         whole_graphs,
         is_tracing_gpu_work,
         has_traced_gpu_work,
@@ -147,6 +152,9 @@ impl Tracer {
         self.cupti.register_clock(buffers::clock_for_cupti)?;
         self.cupti.register_buffers(buffers::on_buffer_wanted, buffers::on_buffer_done)?;
         self.watched.enable(&self.cupti)?;
+        if self.graphs.is_some() {
+            Graphs::enable(&self.cupti);
+        }
         self.note_if_unavailable("devices", self.cupti.trace_kind(kind::DEVICE, true));
         self.note_if_unavailable("streams", self.cupti.trace_kind(kind::STREAM, true));
 

@@ -3,6 +3,7 @@
 pub mod decimal;
 pub mod diagnostic;
 pub mod events;
+pub mod graphs;
 pub mod host;
 pub mod launcher;
 pub mod measures;

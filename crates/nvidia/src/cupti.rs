@@ -8,6 +8,7 @@ use libloading::Library;
 
 use crate::activity::RecordSizes;
 use crate::calls::Api;
+use crate::graph::{Handle, Ids};
 use crate::layout::kind;
 
 /// Above the highest record kind and call id of any release so far, with room to grow.
@@ -27,6 +28,9 @@ pub mod callback_id {
     pub const CONTEXT_CREATED: u32 = 1;
     pub const CONTEXT_DESTROYING: u32 = 2;
     pub const DRIVER_READY: u32 = 5;
+    pub const MODULE_LOADED: u32 = 6;
+    pub const NODE_CREATED: u32 = 13;
+    pub const NODE_CLONED: u32 = 20;
     pub const FATAL_ERROR: u32 = 1;
 }
 
@@ -71,10 +75,36 @@ pub struct CallData {
     pub correlation: u32,
 }
 
-/// The start of what a callback in the resource domain receives.
+/// The first arguments of every driver call that instantiates a graph.
+#[repr(C)]
+pub struct InstantiateArguments {
+    pub executable: *const Handle,
+    pub graph: Handle,
+}
+
+/// What a callback in the resource domain receives.
 #[repr(C)]
 pub struct ResourceData {
     pub context: *mut c_void,
+    pub stream: Handle,
+    /// To [`ModuleData`] or [`GraphData`], in their callbacks.
+    pub details: *const c_void,
+}
+
+#[repr(C)]
+pub struct ModuleData {
+    pub id: u32,
+    pub bytes: usize,
+    pub cubin: *const u8,
+}
+
+/// The start of what a callback about a graph receives.
+#[repr(C)]
+pub struct GraphData {
+    pub graph: Handle,
+    pub original_graph: Handle,
+    pub node: Handle,
+    pub original_node: Handle,
 }
 
 /// What a callback in the state domain receives.
@@ -283,6 +313,14 @@ impl Cupti {
                   &mut id => *mut u32)
         };
         found.ok().map(|()| id)
+    }
+
+    pub fn graph_ids(&self) -> Option<Ids> {
+        // SAFETY: the types of the fields are the header's, and the library is never unloaded.
+        unsafe {
+            let of_executable = self.library.get("cuptiGetGraphExecId").ok().map(|symbol| *symbol);
+            Some(Ids { of_node: *self.library.get("cuptiGetGraphNodeId").ok()?, of_executable })
+        }
     }
 
     /// Records dropped since this was last asked.

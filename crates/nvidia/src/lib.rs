@@ -2,8 +2,10 @@
 
 pub mod activity;
 pub mod calls;
+pub mod cubin;
 pub mod cupti;
 pub mod driver;
+pub mod graph;
 pub mod layout;
 pub mod locate;
 pub mod nvtx;

@@ -200,6 +200,8 @@ pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome>
         cupti: options.cupti.as_ref().map(resolve_cupti).transpose()?,
         all_calls: options.all_calls,
         whole_graphs: options.whole_graphs,
+        skips_structure: env::var_os(settings::SKIP_STRUCTURE_VARIABLE)
+            .is_some_and(|value| !value.is_empty()),
         window: options.window.clone(),
     };
     check_startable(program)?;

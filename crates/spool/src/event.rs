@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use gpuscope_nvidia::activity::{Activity, RecordSizes, Timing};
 use gpuscope_nvidia::calls::Api;
+use gpuscope_nvidia::cubin::Launches;
+use gpuscope_nvidia::graph::Structure;
 use serde::{Deserialize, Serialize};
 
 /// The first event of every log.
@@ -56,6 +58,20 @@ pub struct Wait {
     pub stream: Option<u32>,
     /// The event's handle.
     pub event: Option<u64>,
+}
+
+/// A graph was made executable.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Instantiation {
+    pub time_ns: i64,
+    /// The executable graph's handle.
+    pub executable: u64,
+    /// Its id in records.
+    pub id: Option<u32>,
+    /// The ids of each original node and its clone.
+    pub clones: Vec<(u64, u64)>,
+    /// Or why it could not be read.
+    pub structure: Result<Structure, String>,
 }
 
 /// Something that the agent could not do. The recorder finds the words for it.
@@ -146,4 +162,30 @@ pub enum Event<'a> {
     },
     Wait(Wait),
     Trouble(Trouble),
+    /// Only in a program that uses ranges, and not while a graph is instantiated.
+    GraphNodeCreated {
+        node: u64,
+        thread: u32,
+    },
+    /// Likewise.
+    GraphNodeCloned {
+        original: u64,
+        node: u64,
+    },
+    GraphInstantiated(Box<Instantiation>),
+    GraphUpdated {
+        executable: u64,
+    },
+    /// The driver calls of this thread in this period are the agent's. It comes first without its end.
+    OwnCalls {
+        thread: u32,
+        start_ns: i64,
+        end_ns: Option<i64>,
+    },
+    ModuleLoaded {
+        module: u32,
+        bytes: u64,
+        /// `None` if its cubin could not be searched.
+        launches: Option<Launches>,
+    },
 }

@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 pub const VARIABLE: &str = "GPUSCOPE_AGENT";
+/// For users: if it is set, the recorder sets [`Settings::skips_structure`].
+pub const SKIP_STRUCTURE_VARIABLE: &str = "GPUSCOPE_SKIP_STRUCTURE";
 
 /// What `cudaProfilerStart` and `cudaProfilerStop` do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +36,8 @@ pub struct Settings {
     pub cupti: Option<OsString>,
     pub all_calls: bool,
     pub whole_graphs: bool,
+    /// Leaves graphs and cubins unread.
+    pub skips_structure: bool,
     pub window: WindowChoice,
 }
 

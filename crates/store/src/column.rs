@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 
 use gpuscope_model::diagnostic::Severity;
 use gpuscope_model::events::{CopyKind, MemoryKind, MigrationCause, RangeKind, WaitKind};
+use gpuscope_model::graphs::NodeKind;
 use gpuscope_model::host::ScopeKind;
 use gpuscope_model::resources::{CacheConfig, StreamKind};
 use gpuscope_model::{Keyword, Text};
@@ -74,7 +75,7 @@ cells!(DoubleType, |&value, _| value, |&stored, _| Some(stored); f64);
 cells!(BoolType, |&value, _| value, |&stored, _| Some(stored); bool);
 cells!(ByteArrayType, |text, known| store_text(text, known), load_text; Text);
 cells!(ByteArrayType, |word, known| store_text(word.as_str(), known), |stored, _| Self::parse(stored.as_utf8().ok()?);
-    CopyKind, MemoryKind, MigrationCause, RangeKind, WaitKind, CacheConfig, StreamKind, Severity, ScopeKind);
+    CopyKind, MemoryKind, MigrationCause, RangeKind, WaitKind, CacheConfig, StreamKind, Severity, ScopeKind, NodeKind);
 
 /// By where the text lies in the rows being written, so that a long name is not copied for each row.
 type StoredTexts = FxHashMap<(*const u8, usize), ByteArray>;

@@ -4,6 +4,7 @@ use gpuscope_model::diagnostic::Diagnostic;
 use gpuscope_model::events::{
     Allocation, Call, Collective, GraphLaunch, Kernel, KernelName, Range, Transfer, Wait,
 };
+use gpuscope_model::graphs::{DeviceLaunch, GraphEdge, GraphInstance, GraphNode, Module};
 use gpuscope_model::host::{Frame, MpiCall, Sample, Scope};
 use gpuscope_model::measures::{Metric, Reading};
 use gpuscope_model::resources::{Context, Device, Process, Stream};
@@ -77,6 +78,22 @@ tables! {
         "address" = address, "cause" = cause);
 
     GraphLaunch = "graph_launches", by |row| row.work.start_ns.unwrap_or(i64::MAX), work_and!(GraphLaunch:);
+
+    GraphInstance = "graph_instances", by |row| row.graph.into(), columns!(GraphInstance:
+        "graph" = graph, "instantiated_ns" = instantiated_ns, "updates" = updates, "problem" = problem);
+
+    GraphNode = "graph_nodes", by |row| row.graph.into(), columns!(GraphNode:
+        "graph" = graph, "node" = node, "graph_node" = graph_node, "kind" = kind, "parent" = parent, "name" = name,
+        "range" = range);
+
+    GraphEdge = "graph_edges", by |row| row.graph.into(), columns!(GraphEdge:
+        "graph" = graph, "from_node" = from_node, "to_node" = to_node, "programmatic" = programmatic);
+
+    Module = "modules", by |row| row.module.into(), columns!(Module:
+        "module" = module, "bytes" = bytes, "searched" = searched);
+
+    DeviceLaunch = "device_launches", by |row| row.module.into(), columns!(DeviceLaunch:
+        "module" = module, "parent" = parent, "child" = child);
 
     Call = "calls", by |row| row.start_ns, columns!(Call:
         "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "name" = name,

@@ -5,9 +5,6 @@
 // The contract of each function is that of its namesake in CUPTI's headers.
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
-mod state;
-pub mod tape;
-
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr;
 
@@ -38,6 +35,10 @@ macro_rules! exports {
         }
     )+};
 }
+
+pub mod graph;
+mod state;
+pub mod tape;
 
 exports! {
     fn cuptiGetVersion(version: *mut u32) {
@@ -141,7 +142,6 @@ exports! {
         0
     }
     fn standin_callback(domain: u32, id: u32, is_exit: u32, context_id: u32, argument: u32) {
-        let Some(callback) = state().callback_for(domain, id) else { return 0 };
         let (context, success) = (ptr::without_provenance_mut(context_id as usize), 0u32);
         let arguments = [u64::from(argument), 0];
         let call = CallData {
@@ -155,9 +155,15 @@ exports! {
             scratch: ptr::null_mut(),
             correlation: 0,
         };
-        let resource = ResourceData { context };
+        let resource = ResourceData { context, stream: 0, details: ptr::null() };
         let data = if domain == domain::RESOURCE { ptr::from_ref(&resource).cast() } else { ptr::from_ref(&call).cast() };
+        standin_callback_with(domain, id, data)
+    }
+    fn standin_callback_with(domain: u32, id: u32, data: *const c_void) {
+        let Some(callback) = state().callback_for(domain, id) else { return 0 };
+        graph::HOLDS_DRIVER_LOCK.set(domain == domain::RESOURCE);
         callback(ptr::null_mut(), domain, id, data);
+        graph::HOLDS_DRIVER_LOCK.set(false);
         0
     }
 }

@@ -9,6 +9,7 @@ use gpuscope_nvidia::activity;
 use gpuscope_nvidia::cupti::{BufferDone, BufferWanted, Callback, Clock, callback_id, domain};
 use gpuscope_nvidia::layout::{self, Plain, kind};
 
+use crate::graph;
 use crate::tape::{self, Entry};
 
 struct Buffer {
@@ -53,6 +54,9 @@ pub fn state() -> MutexGuard<'static, State> {
 impl State {
     fn as_on_tapes() -> Self {
         let mut state = Self::default();
+        for (id, name) in [graph::QUERY_CALL, graph::UPDATE_CALL] {
+            state.call_names.insert((domain::DRIVER, id), name.into());
+        }
         for entry in tape::all_entries() {
             match entry {
                 Entry::Callback { domain, id, name, .. } if domain != domain::RESOURCE => {

@@ -1,5 +1,6 @@
 //! Turns other profilers' files into a recording. Each reader stages what it finds, and one writer links and stores it.
 
+mod captures;
 mod chrome;
 mod copies;
 mod csv;

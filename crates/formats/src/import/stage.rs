@@ -13,6 +13,7 @@ use gpuscope_model::{Text, units};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use super::captures::Creation;
 use super::error::Problem;
 
 const BLOCK_BYTES: usize = 256 << 10;
@@ -147,6 +148,7 @@ pub struct StagedProcess {
     pub contexts: Vec<Context>,
     pub streams: Vec<Stream>,
     pub frames: Vec<Frame>,
+    pub graph_nodes: Vec<Creation>,
     pub event_count: u64,
 }
 

@@ -13,6 +13,7 @@ use gpuscope_nvidia::calls::plain_name;
 use gpuscope_store::{KernelTime, PartWriter, Result, TableWriter};
 use rustc_hash::FxHashMap;
 
+use super::captures::Captures;
 use super::stage::{self, Event, Span, Stage, StagedProcess, TextId, Texts};
 
 macro_rules! tables {
@@ -40,6 +41,7 @@ struct Part<'a> {
     writer: PartWriter,
     tables: Tables,
     staged: StagedProcess,
+    captures: Captures,
     texts: &'a Texts,
     clock_base_ns: i64,
     /// Each with its id, and whether it communicates.
@@ -138,14 +140,9 @@ impl Part<'_> {
             }
             Event::Range { span, kind, domain } => {
                 let ((start_ns, duration_ns, thread), name) = (place(span), texts.get(span.name).clone());
-                self.tables.ranges.push(Range {
-                    start_ns,
-                    duration_ns,
-                    thread,
-                    kind,
-                    domain: self.text(domain),
-                    name,
-                })
+                let range = Range { start_ns, duration_ns, thread, kind, domain: self.text(domain), name };
+                self.captures.add_range(&range, self.clock_base_ns);
+                self.tables.ranges.push(range)
             }
             Event::Scope(span, kind) => {
                 let ((start_ns, duration_ns, thread), name) = (place(span), texts.get(span.name).clone());
@@ -219,6 +216,7 @@ impl Part<'_> {
         writer.write_all(staged.contexts)?;
         writer.write_all(staged.streams)?;
         writer.write_all(staged.frames)?;
+        writer.write_all(self.captures.into_rows())?;
         writer.write_all(notes)?;
         let (start_ns, last_seen_ns) = self.extent_ns.unwrap_or((self.clock_base_ns, self.clock_base_ns));
         writer.write_all([Process {
@@ -280,6 +278,7 @@ pub fn parts(
             Part {
                 writer,
                 tables,
+                captures: Captures::new(std::mem::take(&mut staged.graph_nodes)),
                 staged,
                 texts,
                 clock_base_ns,

@@ -1,23 +1,59 @@
-//! `gpuscope graph`.
+//! `gpuscope graph`: each kind makes a picture of boxes and arrows, which `draw` writes.
 
+mod cuda;
+mod draw;
+mod flow;
+mod labels;
+mod launches;
 mod table;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use gpuscope_analysis::graph::flow::{self, Of};
+use clap::ValueEnum;
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
+use gpuscope_model::ranks::RankSet;
 
+use self::draw::{Panel, Picture};
 pub use self::table::transition_columns;
 use crate::arguments::Selection;
 use crate::output::Output;
-use crate::render::escape;
+
+const DEFAULT_GRAPHS: usize = 8;
+const MAX_SVG_BOXES: usize = 500;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    /// Which kernel follows which, with counts and time. It works for any program
+    Flow,
+    /// Each CUDA graph's nodes and edges, with their times and the critical path
+    Cuda,
+    /// Which kernel can launch which (dynamic parallelism), from their code
+    Launches,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// A picture. It needs no Graphviz
+    Svg,
+    /// Text for Graphviz
+    Dot,
+}
 
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  gpuscope graph run -o flow.dot")]
+#[command(after_help = "Examples:
+  gpuscope graph run -o flow.svg
+  gpuscope graph run --kind cuda -o graphs.svg
+  gpuscope graph trace.json.gz --name gemm -o gemm.svg
+  gpuscope graph run --kind launches -o - | dot -Tpng > launches.png")]
 pub struct GraphArguments {
-    /// The DOT file to write, or - for stdout
+    /// What to draw
+    #[arg(long, default_value = "flow")]
+    kind: Kind,
+
+    /// The file to write, FILE.svg or FILE.dot, or - for stdout
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
 
@@ -25,25 +61,95 @@ pub struct GraphArguments {
     #[arg(short, long)]
     force: bool,
 
+    /// The form of the output [default: as the file's name ends; dot for stdout]
+    #[arg(long)]
+    format: Option<Format>,
+
+    /// Fold a larger graph into this many boxes
+    #[arg(long, value_name = "N", default_value = "30")]
+    boxes: NonZeroUsize,
+
+    /// With --kind cuda, draw the N graphs that took most time [default: 8]
+    #[arg(long, value_name = "N")]
+    top: Option<NonZeroUsize>,
+
+    /// With --kind cuda, only the graphs with these ids, such as 2,8-14
+    #[arg(long, value_name = "SET")]
+    graph: Option<RankSet>,
+
+    /// With --kind launches, search these cubins too. An imported trace has none of its own
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    cubin: Vec<PathBuf>,
+
     #[command(flatten)]
     selection: Selection,
 }
 
+struct Drawn {
+    picture: Picture,
+    /// What the picture lacks. It says so itself, but a script's user may never look at it.
+    remarks: Vec<String>,
+}
+
+impl Drawn {
+    /// A picture that says why there is no more to it.
+    fn nothing(title: &str, why: &str) -> Self {
+        let panels = vec![Panel { notes: vec![why.to_owned()], ..Panel::default() }];
+        Self {
+            picture: Picture { title: title.to_owned(), legend: Vec::new(), panels },
+            remarks: vec![why.to_owned()],
+        }
+    }
+}
+
+impl GraphArguments {
+    fn check(&self) -> Result<Format, String> {
+        let ending = self.output.extension().map(|ending| ending.to_string_lossy().to_lowercase());
+        let is_stream = self.output.as_os_str() == "-" || self.output.starts_with("/dev");
+        let format = match (self.format, ending.as_deref()) {
+            (Some(format), _) => format,
+            (None, Some("svg")) => Format::Svg,
+            (None, Some("dot" | "gv")) => Format::Dot,
+            (None, _) if is_stream => Format::Dot,
+            (None, _) => return Err("-o must end in .svg or .dot, unless --format names the form".to_owned()),
+        };
+        match () {
+            () if format == Format::Svg && self.boxes.get() > MAX_SVG_BOXES => {
+                Err(format!("SVG takes at most --boxes {MAX_SVG_BOXES}. For more, write DOT for Graphviz"))
+            }
+            () if self.kind != Kind::Cuda && (self.top.is_some() || self.graph.is_some()) => {
+                Err("--top and --graph need --kind cuda".to_owned())
+            }
+            () if self.kind != Kind::Launches && !self.cubin.is_empty() => {
+                Err("--cubin needs --kind launches".to_owned())
+            }
+            () => Ok(format),
+        }
+    }
+}
+
 pub fn run(arguments: GraphArguments) -> anyhow::Result<ExitCode> {
-    let output = Output::claim(&arguments.output, arguments.force, &arguments.selection.inputs)?;
-    crate::with_view(&arguments.selection, Wanted::Everything, |view, stdout| {
+    let format = arguments.check().map_err(|message| crate::usage_error(&message))?;
+    let GraphArguments { kind, output, force, boxes, top, graph, cubin, selection, .. } = arguments;
+    let output = Output::claim(&output, force, &[&selection.inputs[..], &cubin].concat())?;
+    let given_launches = launches::read_cubins(&cubin)?;
+    crate::with_view(&selection, Wanted::Everything, |view, stdout| {
         crate::warn_of_problems(view, Severity::Warning)?;
-        let flow = flow::flow(view, Of::Kernels)?;
+        let Drawn { picture, remarks } = match kind {
+            Kind::Flow => flow::draw(view, boxes.get())?,
+            Kind::Cuda => {
+                cuda::draw(view, graph.as_ref(), top.map_or(DEFAULT_GRAPHS, NonZeroUsize::get), boxes.get())?
+            }
+            Kind::Launches => launches::draw(view, given_launches, cubin.len(), boxes.get())?,
+        };
         output.write(stdout, |out| {
-            writeln!(out, "digraph {{")?;
-            for (index, step) in flow.steps.iter().enumerate() {
-                writeln!(out, "  {index} [label={}]", escape::for_json(&step.name.short))?;
+            match format {
+                Format::Svg => out.write_all(draw::svg::draw(&picture)?.as_bytes())?,
+                Format::Dot => draw::dot::write(&picture, out)?,
             }
-            for pair in &flow.transitions {
-                writeln!(out, "  {} -> {} [label={}]", pair.from, pair.to, pair.gaps.count)?;
-            }
-            writeln!(out, "}}")?;
             Ok(out.flush()?)
-        })
+        })?;
+        remarks.iter().for_each(|remark| crate::tell(remark));
+        Ok(())
     })
 }

@@ -6,6 +6,7 @@ mod nesting;
 mod ranges;
 mod resources;
 mod sink;
+mod structure;
 mod vendor;
 
 use std::borrow::Cow;
@@ -27,10 +28,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::diagnose::Problems;
 pub use self::diagnose::ROOM_ADVICE;
 use self::linker::{Launch, Linker};
-use self::nesting::OuterCalls;
+use self::nesting::{OuterCalls, OwnCalls};
 use self::ranges::OpenRanges;
 use self::resources::Resources;
 use self::sink::{Operation, Sink};
+use self::structure::Structures;
 
 /// Demangling recurses as deep as a name nests.
 pub const STACK_BYTES: usize = 32 << 20;
@@ -46,10 +48,12 @@ pub struct Conversion {
     /// Of the buffers that were read from their slots.
     leftover_tickets: FxHashSet<u64>,
     outer_calls: OuterCalls,
+    own_calls: OwnCalls,
     sink: Sink,
     linker: Linker,
     ranges: OpenRanges,
     resources: Resources,
+    structures: Structures,
     problems: Problems,
 }
 
@@ -60,6 +64,7 @@ impl Conversion {
         let first_frame = reader.next_frame()?;
         let Next::Frame(events) = first_frame else { bail!("its log has lost its beginning") };
         let [Event::ProcessStart(start)] = &events[..] else { bail!("its log has lost its beginning") };
+        let part = PartWriter::new(root, command, id);
         Ok(Self {
             spool: spool.to_owned(),
             reader,
@@ -69,7 +74,9 @@ impl Conversion {
             logged_tickets: FxHashMap::default(),
             leftover_tickets: FxHashSet::default(),
             outer_calls: OuterCalls::default(),
-            sink: Sink::new(PartWriter::new(root, command, id)),
+            own_calls: OwnCalls::default(),
+            structures: Structures::new(&part),
+            sink: Sink::new(part),
             linker: Linker::default(),
             ranges: OpenRanges::default(),
             resources: Resources::default(),
@@ -146,6 +153,16 @@ impl Conversion {
             }
             Event::Wait(wait) => self.sink.wait(vendor::wait(&wait))?,
             Event::Trouble(trouble) => self.problems.add(trouble),
+            Event::GraphNodeCreated { node, thread } => {
+                self.structures.node_created(node, self.ranges.path(thread))
+            }
+            Event::GraphNodeCloned { original, node } => self.structures.node_cloned(original, node),
+            Event::GraphInstantiated(instantiation) => self.structures.instantiated(*instantiation)?,
+            Event::GraphUpdated { executable } => self.structures.updated(executable),
+            Event::OwnCalls { thread, start_ns, end_ns } => self.own_calls.add(thread, start_ns, end_ns),
+            Event::ModuleLoaded { module, bytes, launches } => {
+                self.structures.module_loaded(module, bytes, launches)?
+            }
         }
         Ok(())
     }
@@ -166,6 +183,7 @@ impl Conversion {
                     .into_iter()
                     .for_each(|moved| self.linker.add(Operation::Transfer(moved)));
             }
+            Activity::Call(call) if self.own_calls.contains(&call) => {}
             Activity::Call(call) => {
                 self.outer_calls.add(call).iter().try_for_each(|call| self.take_call(call))?
             }
@@ -257,6 +275,7 @@ impl Conversion {
         let diagnostics = self.problems.into_diagnostics(&self.sink, &start, status, is_running);
         let mut part = self.sink.finish(start.time_ns)?;
         self.resources.write(&mut part)?;
+        self.structures.write(&mut part)?;
         part.write_all(diagnostics)?;
         part.write_all([Process {
             host: Some(start.host.into()),

@@ -1,4 +1,6 @@
-//! Drops the driver calls that a runtime call made. They share its thread and correlation id, and end before it.
+//! Drops the driver calls that the program did not make itself.
+
+use std::collections::BTreeMap;
 
 use gpuscope_nvidia::activity::Call;
 use gpuscope_nvidia::calls::Api;
@@ -7,7 +9,24 @@ use rustc_hash::FxHashMap;
 /// Few, since they are searched for each runtime call.
 const MAX_HELD_FOR_THREAD: usize = 32;
 
-/// Holds each thread's latest driver calls, whose outer call may come in a later buffer.
+/// The periods in which the agent made calls, by thread and start.
+#[derive(Default)]
+pub struct OwnCalls(BTreeMap<(u32, i64), i64>);
+
+impl OwnCalls {
+    pub fn add(&mut self, thread: u32, start_ns: i64, end_ns: Option<i64>) {
+        self.0.insert((thread, start_ns), end_ns.unwrap_or(i64::MAX));
+    }
+
+    pub fn contains(&self, call: &Call) -> bool {
+        let start_ns = call.timing.start_ns;
+        let latest = self.0.range(..=(call.thread, start_ns)).next_back();
+        latest.is_some_and(|(&(thread, _), &end_ns)| thread == call.thread && start_ns < end_ns)
+    }
+}
+
+/// The driver calls that a runtime call made share its thread and correlation id, and end before it.
+/// This holds each thread's latest driver calls, whose outer call may come in a later buffer.
 #[derive(Default)]
 pub struct OuterCalls(FxHashMap<u32, Vec<Call>>);
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuscope_model::events::{Range, RangeKind};
+use gpuscope_model::graphs::{MAX_RANGE_DEPTH, range_path};
 use gpuscope_spool::event::Label;
 
 #[derive(Default)]
@@ -49,6 +50,24 @@ impl OpenRanges {
 
     pub fn end(&mut self, id: u64, time_ns: i64) -> Option<Range> {
         Some(closed(self.started.remove(&id)?, time_ns))
+    }
+
+    /// The ranges that a thread is in. One that has never had any, such as that of PyTorch's backward pass,
+    /// works for the one thread that has some open.
+    pub fn path(&self, thread: u32) -> Option<String> {
+        let only_stack = || {
+            let mut stacks = self.pushed.values().filter(|stack| !stack.is_empty());
+            stacks.next().filter(|_| stacks.next().is_none())
+        };
+        let pushed = self.pushed.get(&thread).or_else(only_stack).into_iter().flatten();
+        let mut open: Vec<&Range> = pushed
+            .rev()
+            .take(MAX_RANGE_DEPTH)
+            .chain(self.started.values().rev().take(MAX_RANGE_DEPTH))
+            .collect();
+        open.reverse();
+        open.sort_by_key(|range| range.start_ns);
+        range_path(open.iter().map(|range| &*range.name))
     }
 
     pub fn into_unclosed(self) -> impl Iterator<Item = Range> {

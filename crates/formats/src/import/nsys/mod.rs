@@ -2,6 +2,7 @@
 
 mod database;
 mod gpu;
+mod graphs;
 mod host;
 
 use rustc_hash::FxHashMap;
@@ -111,6 +112,7 @@ pub fn read(source: &Source, wanted: Wanted, stage: &mut Stage, position: Positi
             Export::read_mpi,
             Export::read_samples,
             Export::read_streams,
+            Export::read_graph_nodes,
         ];
         steps.into_iter().try_for_each(|step| go_on(step(&mut export)))?;
     }

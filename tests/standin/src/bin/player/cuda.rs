@@ -1,22 +1,25 @@
 //! Plays the CUDA driver's part: loads the injected tool, and tells the stand-in what happens.
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::ptr;
 use std::time::Duration;
 
-use gpuscope_nvidia::cupti::domain;
+use gpuscope_nvidia::cupti::{CallData, ModuleData, ResourceData, callback_id, domain};
 use gpuscope_nvidia::layout::{self, Plain, kind};
 use gpuscope_nvidia::{driver, nvtx};
 use libloading::Library;
 
 use gpuscope_standin::tape::{self, Entry};
 
+use crate::graphs::{self, Graphs};
+
 pub const LAUNCHED_KERNEL_NS: i64 = 1000;
 
-fn now_ns() -> i64 {
+pub fn now_ns() -> i64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as i64
 }
 
-fn wait_until(time_ns: i64) {
+pub fn wait_until(time_ns: i64) {
     std::thread::sleep(Duration::from_nanos((time_ns - now_ns()).max(0) as u64));
 }
 
@@ -50,6 +53,7 @@ pub struct Cuda {
     calls: Vec<(u32, CString)>,
     /// Captured records from which new launches are made.
     kernel: Vec<u8>,
+    memset: Vec<u8>,
     launch_call: Vec<u8>,
     last_correlation: u32,
 }
@@ -76,9 +80,15 @@ impl Cuda {
         let path = std::env::var_os("STANDIN").expect("STANDIN names the stand-in");
         // SAFETY: the stand-in has no initialisers, and is never unloaded.
         let standin = unsafe { Library::new(&path) }.unwrap();
-        let (calls, kernel, launch_call) = Default::default();
-        let cuda =
-            Box::leak(Box::new(Self { standin, calls, kernel, launch_call, last_correlation: 1 << 20 }));
+        let (calls, kernel, memset, launch_call) = Default::default();
+        let cuda = Box::leak(Box::new(Self {
+            standin,
+            calls,
+            kernel,
+            memset,
+            launch_call,
+            last_correlation: 1 << 20,
+        }));
         for entry in tape::all_entries() {
             match entry {
                 Entry::Callback { domain, id, name, .. } if domain != domain::RESOURCE => {
@@ -86,6 +96,7 @@ impl Cuda {
                 }
                 Entry::Record { bytes, .. } => match kind_of(&bytes) {
                     kind::KERNEL if cuda.kernel.is_empty() => cuda.kernel = bytes,
+                    kind::MEMSET => cuda.memset = bytes,
                     kind::RUNTIME_CALL if cuda.launch_call.is_empty() => cuda.launch_call = bytes,
                     _ => {}
                 },
@@ -96,7 +107,7 @@ impl Cuda {
         cuda
     }
 
-    fn id_of(&self, name: &CStr) -> u32 {
+    pub fn id_of(&self, name: &CStr) -> u32 {
         self.calls.iter().find(|call| *call.1 == *name).expect("a tape has this call").0
     }
 
@@ -112,18 +123,83 @@ impl Cuda {
         (0..2).for_each(|is_exit| self.callback(domain::DRIVER, self.id_of(name), is_exit, 1, 0));
     }
 
+    fn callback_with(&self, domain: u32, id: u32, data: *const c_void) {
+        standin!(self, "standin_callback_with", domain => u32, id => u32, data => *const c_void);
+    }
+
+    pub fn resource_callback(&self, id: u32, details: *const c_void) {
+        let data = ResourceData { context: ptr::without_provenance_mut(1), stream: 0, details };
+        self.callback_with(domain::RESOURCE, id, ptr::from_ref(&data).cast());
+    }
+
+    /// A driver call that does `work` and gives `status`.
+    pub fn call_with(&self, id: u32, arguments: *const c_void, status: u32, work: impl FnOnce()) {
+        let callback = |is_exit| {
+            // SAFETY: it holds only numbers and pointers.
+            let blank = unsafe { std::mem::zeroed() };
+            let call = CallData { is_exit, arguments, result: ptr::from_ref(&status).cast(), ..blank };
+            self.callback_with(domain::DRIVER, id, ptr::from_ref(&call).cast());
+        };
+        callback(0);
+        work();
+        callback(1);
+    }
+
+    pub fn load_module(&self, cubin: &[u8]) {
+        let module = ModuleData { id: 1, bytes: cubin.len(), cubin: cubin.as_ptr() };
+        self.resource_callback(callback_id::MODULE_LOADED, ptr::from_ref(&module).cast());
+    }
+
+    /// Inside [`Self::launch_graph`].
+    pub fn run_node(&self, name: &CStr, node: u64, start_ns: i64, duration_ns: i64, is_linked: bool) {
+        macro_rules! record {
+            ($kind:ident) => {{
+                let mut record = self.$kind.clone();
+                set(
+                    &mut record,
+                    layout::$kind::CORRELATION,
+                    if is_linked { self.last_correlation } else { 0 },
+                );
+                set(&mut record, layout::$kind::START, start_ns);
+                set(&mut record, layout::$kind::END, start_ns + duration_ns);
+                set(&mut record, layout::$kind::GRAPH, (node >> 32) as u32);
+                set(&mut record, layout::$kind::GRAPH_NODE, node.cast_signed());
+                record
+            }};
+        }
+        self.record(&if name == c"memset" { record!(memset) } else { record!(kernel) }, name);
+    }
+
+    pub fn launch_graph<T>(&mut self, run: impl FnOnce(&Self) -> T) -> T {
+        self.last_correlation += 1;
+        let (mut call, start_ns, outcome) = (self.launch_call.clone(), now_ns(), run(self));
+        set(&mut call, layout::call::ID, self.id_of(c"cudaGraphLaunch_v10000"));
+        set(&mut call, layout::call::CORRELATION, self.last_correlation);
+        set(&mut call, layout::call::THREAD, std::process::id());
+        set(&mut call, layout::call::START, start_ns);
+        set(&mut call, layout::call::END, now_ns());
+        self.record(&call, c"");
+        outcome
+    }
+
     pub fn drop_records(&self, count: usize) {
         standin!(self, "standin_drop", count => usize);
     }
 
     /// Plays in real time. When it falls behind, all that follows moves later, so the order of things holds.
-    pub fn play(&self, name: &str, ranges: &nvtx::Client) {
+    pub fn play(&self, name: &str, ranges: &nvtx::Client, graphs: &mut Graphs) {
         let entries = tape::read(name);
         let first_ns = entries.iter().map(|entry| entry.0).find(|&time_ns| time_ns > 0).unwrap();
         let mut shift_ns = now_ns() - first_ns;
         for (time_ns, entry) in entries {
             wait_until(time_ns + shift_ns);
             let is_timed_by_tool = match entry {
+                Entry::Callback { is_exit, name, .. } if *name == *graphs::INSTANTIATE => {
+                    if is_exit == 0 {
+                        graphs.instantiate_diamond(self);
+                    }
+                    false
+                }
                 Entry::Callback { domain, id, is_exit, context, argument, name } => {
                     self.callback(domain, id, is_exit, context, argument);
                     name.to_bytes().starts_with(b"cuProfiler")

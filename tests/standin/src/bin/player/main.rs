@@ -7,13 +7,18 @@
 //! | `stuck:NAME`, `lost:COUNT`, `drop:COUNT` | A kernel that never ends; launches with no record; dropped records |
 //! | `unlinked:NAME`, `untimed:NAME` | A kernel whose record lacks its launch, or its times |
 //! | `push:NAME`, `pop`, `start`, `stop` | NVTX and the profiler calls |
+//! | `graph`, `node:NAME:US:AFTER`, `layers:COUNT` | Begins a graph, and adds to it. `AFTER` is as in `0,2~`, with `~` for a programmatic edge |
+//! | `embed:AFTER`, `instantiate`, `update` | Ends that graph: as a child of the one before, as the executable one, or as its update |
+//! | `replay:COUNT`, `misinstantiate`, `module:PATH` | Launches the executable graph; an instantiation that fails; loads a cubin |
 //! | `inject` | Loads the tool without mapping the stand-in first |
 //! | `fork` ... `join` | A child takes the steps between them, and the parent waits for it |
 //! | `sleep:MS`, `say:TEXT`, `raise:SIGNAL`, `exit:STATUS`, `_exit:STATUS` | As named |
 //!
-//! A name of the form `@PATH` is read from that file.
+//! A name of the form `@PATH` is read from that file. A node is a kernel unless it is named `memset`, `host`,
+//! `empty` or `conditional`.
 
 mod cuda;
+mod graphs;
 
 use std::ffi::CString;
 use std::time::Duration;
@@ -21,6 +26,7 @@ use std::time::Duration;
 use gpuscope_nvidia::nvtx;
 
 use crate::cuda::{Cuda, LAUNCHED_KERNEL_NS};
+use crate::graphs::Graphs;
 
 const FOR_EVER_NS: i64 = 1 << 50;
 
@@ -41,6 +47,7 @@ fn fork_and_wait() -> bool {
 fn main() {
     let ranges = nvtx::Client::connect();
     let mut started: Option<&mut Cuda> = None;
+    let mut graphs = Graphs::default();
     let mut steps = std::env::args().skip(1);
     while let Some(step) = steps.next() {
         let (verb, argument) = step.split_once(':').unwrap_or((&step, ""));
@@ -70,7 +77,19 @@ fn main() {
             _ => {
                 let cuda = started.get_or_insert_with(Cuda::start);
                 match verb {
-                    "tape" => cuda.play(argument, &ranges),
+                    "tape" => cuda.play(argument, &ranges, &mut graphs),
+                    "graph" => graphs.begin(),
+                    "node" => {
+                        let (duration_us, after) = name.split_once(':').unwrap_or((name, ""));
+                        graphs.add_node(cuda, text(count), duration_us.parse().unwrap(), after)
+                    }
+                    "layers" => graphs.add_layers(cuda, number() as usize),
+                    "embed" => graphs.embed(cuda, argument),
+                    "instantiate" => graphs.instantiate(cuda),
+                    "misinstantiate" => Graphs::fail_to_instantiate(cuda),
+                    "update" => graphs.update(cuda),
+                    "replay" => graphs.replay(cuda, number()),
+                    "module" => cuda.load_module(&std::fs::read(argument).unwrap()),
                     "launch" | "nested" => {
                         cuda.launch(&text(name), number(), Some(LAUNCHED_KERNEL_NS), verb == "nested")
                     }
