@@ -6,6 +6,7 @@ use std::mem::offset_of;
 
 use gpuscope_nvidia::calls::{self, Api, Role};
 use gpuscope_nvidia::cupti::{self, *};
+use gpuscope_nvidia::graph::{self, EdgeData, KernelNodeParams, node_type};
 use gpuscope_nvidia::layout::{self, kind};
 use gpuscope_nvidia::{locate, nvtx};
 use gpuscope_test_support::{CudaRelease, compile_and_run, cuda_releases, files_matching, skip};
@@ -99,6 +100,82 @@ fn cupti_numbers_and_callback_data() {
     }
 }
 
+/// Claims that a function has this type.
+fn signature(function: &str, status: &str, arguments: &str) -> (String, usize) {
+    (format!("__is_same(decltype(&{function}), {status} (*)({arguments}))"), 1)
+}
+
+#[test]
+fn callbacks_about_graphs_and_modules() {
+    for release in cuda_releases().unwrap_or_default() {
+        let mut claims = [
+            numbers!("CUPTI_CBID_RESOURCE_": callback_id::MODULE_LOADED => MODULE_LOADED,
+                callback_id::NODE_CREATED => GRAPHNODE_CREATED, callback_id::NODE_CLONED => GRAPHNODE_CLONED),
+            offsets!(ResourceData => "CUpti_ResourceData": details => resourceDescriptor),
+            offsets!(ModuleData => "CUpti_ModuleResourceData": id => moduleId, bytes => cubinSize, cubin => pCubin),
+            offsets!(GraphData => "CUpti_GraphData": node => node, original_node => originalNode),
+            offsets!(InstantiateArguments => "cuGraphInstantiate_params": executable => phGraphExec, graph => hGraph),
+            offsets!(InstantiateArguments => "cuGraphInstantiate_v2_params": executable => phGraphExec, graph => hGraph),
+            offsets!(InstantiateArguments => "cuGraphInstantiateWithFlags_params": executable => phGraphExec, graph => hGraph),
+            offsets!(InstantiateArguments => "cuGraphInstantiateWithParams_params": executable => phGraphExec, graph => hGraph),
+            offsets!(InstantiateArguments => "cuGraphInstantiateWithParams_ptsz_params": executable => phGraphExec, graph => hGraph),
+            ["", "_v2"].map(|version| (format!("offsetof(cuGraphExecUpdate{version}_params, hGraphExec)"), 0)).into(),
+            vec![signature("cuptiGetGraphNodeId", "CUptiResult", "CUgraphNode, uint64_t *")],
+        ]
+        .concat();
+        if release.version >= (12, 8) {
+            claims.push(signature("cuptiGetGraphExecId", "CUptiResult", "CUgraphExec, uint32_t *"));
+        }
+        check(&release, "cupti.h", claims);
+    }
+}
+
+#[test]
+fn the_drivers_queries_about_graphs() {
+    let driver = |function, arguments| signature(function, "CUresult", arguments);
+    for release in cuda_releases().unwrap_or_default() {
+        let mut claims = [
+            numbers!("CU_GRAPH_NODE_TYPE_": node_type::KERNEL => KERNEL, node_type::COPY => MEMCPY,
+                node_type::MEMSET => MEMSET, node_type::HOST => HOST, node_type::CHILD_GRAPH => GRAPH,
+                node_type::EMPTY => EMPTY, node_type::EVENT_WAIT => WAIT_EVENT, node_type::EVENT_RECORD => EVENT_RECORD,
+                node_type::SEMAPHORE_SIGNAL => EXT_SEMAS_SIGNAL, node_type::SEMAPHORE_WAIT => EXT_SEMAS_WAIT,
+                node_type::ALLOCATION => MEM_ALLOC, node_type::FREE => MEM_FREE,
+                node_type::MEMORY_OPERATIONS => BATCH_MEM_OP),
+            offsets!(KernelNodeParams => "CUDA_KERNEL_NODE_PARAMS_v2": function => func, kernel => kern),
+            vec![
+                ("sizeof(CUDA_KERNEL_NODE_PARAMS_v2)".into(), size_of::<KernelNodeParams>()),
+                ("sizeof(CUgraphNodeType)".into(), size_of::<u32>()),
+                driver("cuGraphGetNodes", "CUgraph, CUgraphNode *, size_t *"),
+                driver("cuGraphNodeGetType", "CUgraphNode, CUgraphNodeType *"),
+                driver("cuGraphChildGraphNodeGetGraph", "CUgraphNode, CUgraph *"),
+                driver("cuGraphKernelNodeGetParams_v2", "CUgraphNode, CUDA_KERNEL_NODE_PARAMS_v2 *"),
+            ],
+        ]
+        .concat();
+        if release.version < (13, 0) {
+            claims.push(driver("cuGraphGetEdges", "CUgraph, CUgraphNode *, CUgraphNode *, size_t *"));
+        }
+        if release.version >= (12, 8) {
+            claims.extend(numbers!("CU_GRAPH_": node_type::CONDITIONAL => NODE_TYPE_CONDITIONAL,
+                graph::PROGRAMMATIC_EDGE => DEPENDENCY_TYPE_PROGRAMMATIC));
+            claims.extend(offsets!(EdgeData => "CUgraphEdgeData": kind => type));
+            claims.extend([
+                ("sizeof(CUgraphEdgeData)".into(), size_of::<EdgeData>()),
+                driver(
+                    "cuGraphGetEdges_v2",
+                    "CUgraph, CUgraphNode *, CUgraphNode *, CUgraphEdgeData *, size_t *",
+                ),
+                driver("cuFuncGetName", "const char **, CUfunction"),
+                driver("cuKernelGetName", "const char **, CUkernel"),
+            ]);
+        }
+        if release.version >= (13, 5) {
+            claims.extend(numbers!("CU_GRAPH_NODE_TYPE_": node_type::COPY_BATCH => MEMCPY_BATCH));
+        }
+        check(&release, "cuda.h", claims);
+    }
+}
+
 #[test]
 fn nvtx_slots_and_attributes() {
     use nvtx::{core, domains, message_type};
@@ -153,6 +230,7 @@ fn record_sizes_and_call_names_come_from_the_library() {
         };
         check(&release, "cupti.h", records.map(claim).into());
 
+        assert!(library.graph_ids().is_some());
         let names = [library.call_names(Api::Driver), library.call_names(Api::Runtime)].concat();
         for launch in ["cuLaunchKernel", "cuLaunchKernelEx", "cudaLaunchKernel", "cudaLaunchKernelExC"] {
             let mut variants = names.iter().filter(|(_, name)| calls::plain_name(name) == launch).peekable();

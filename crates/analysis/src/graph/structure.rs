@@ -85,10 +85,12 @@ impl Parts {
     /// For each recorded node, its position among the measured ones. The driver may renumber the nodes of a child
     /// graph. Such a node is still known if it alone has that kernel's name, on both sides.
     fn matches(&self, view: &View) -> Vec<Option<usize>> {
-        let by_id = |node: &GraphNode| self.positions.get(&NodeKey::Id(node.graph_node?)).copied();
-        let mut matches: Vec<Option<usize>> = self.nodes.iter().map(by_id).collect();
         let mut is_taken = vec![false; self.measured.len()];
-        matches.iter().flatten().for_each(|&position| is_taken[position] = true);
+        let by_id = |node: &GraphNode| {
+            let position = self.positions.get(&NodeKey::Id(node.graph_node?)).copied();
+            position.filter(|&position| !std::mem::replace(&mut is_taken[position], true))
+        };
+        let mut matches: Vec<Option<usize>> = self.nodes.iter().map(by_id).collect();
         let mut namesakes: FxHashMap<&Text, (Vec<usize>, Vec<usize>)> = FxHashMap::default();
         for (position, node) in self.nodes.iter().enumerate() {
             if let (None, Some(_), Some(name)) = (matches[position], node.parent, &node.name) {

@@ -227,12 +227,6 @@ fn panel(view: &View, graph: &CudaGraph, most_boxes: usize) -> Panel {
             .push(format!("Captured in the range: {}", without_middle(&ranges.join(RANGE_SEPARATOR), 200)));
     }
     panel.notes.extend(gaps_in_knowledge(view, graph));
-    if graph.id.is_none() {
-        panel.notes.push(
-            "The trace has no ids for graphs, so launches that ran the same kernels count as one graph."
-                .to_owned(),
-        );
-    }
     if groups.len() < graph.nodes.len() {
         let how = if placed_count == 0 { "by name" } else { "the lightest first" };
         panel
@@ -284,7 +278,19 @@ pub fn draw(
             remarks.push(note);
         }
     }
-    let legend = [legend].into_iter().chain(others_note(&others)).collect();
-    let panels = graphs.iter().map(|graph| panel(view, graph, most_boxes)).collect();
+    let mut legend: Vec<String> = [legend].into_iter().chain(others_note(&others)).collect();
+    let mut panels: Vec<Panel> = graphs.iter().map(|graph| panel(view, graph, most_boxes)).collect();
+    if graphs.iter().any(|graph| graph.id.is_none()) {
+        legend.push(
+            "The trace has no ids for graphs, so launches that ran the same kernels count as one.".to_owned(),
+        );
+    }
+    // What all the graphs lack is said once.
+    for remark in &remarks {
+        if panels.len() > 1 && panels.iter().all(|panel| panel.notes.contains(remark)) {
+            panels.iter_mut().for_each(|panel| panel.notes.retain(|note| note != remark));
+            legend.push(remark.clone());
+        }
+    }
     Ok(Drawn { picture: Picture { title: TITLE.to_owned(), legend, panels }, remarks })
 }

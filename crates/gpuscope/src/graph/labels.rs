@@ -10,12 +10,20 @@ use gpuscope_model::units;
 use super::draw::{self, Node};
 
 const COLUMNS: usize = 44;
+const MIN_STEM_COLUMNS: usize = 16;
 const MAX_NAME_LINES: usize = 3;
 const MAX_TITLES: usize = 3;
 const MAX_TOOLTIP_NAMES: usize = 20;
 
 pub fn one_line(text: &str) -> String {
     without_middle(text, COLUMNS)
+}
+
+/// The arguments of a template tell more than its name does.
+fn name_on_one_line(name: &str) -> String {
+    let (stem, arguments) = name.split_at(name.find('<').unwrap_or(name.len()));
+    let stem = without_middle(stem, COLUMNS.saturating_sub(arguments.chars().count()).max(MIN_STEM_COLUMNS));
+    one_line(&(stem + arguments))
 }
 
 pub fn percent(part: f64, whole: f64) -> String {
@@ -48,7 +56,7 @@ pub fn box_of<'a>(members: impl Iterator<Item = (&'a Name, Option<i64>)>) -> Nod
     let titles = names
         .iter()
         .take(MAX_TITLES)
-        .map(|(name, count, _)| one_line(&name.short) + &times(*count))
+        .map(|(name, count, _)| name_on_one_line(&name.short) + &times(*count))
         .collect();
     let rest: u64 = names.iter().skip(MAX_TITLES).map(|(_, count, _)| count).sum();
     let tooltip_line = |(name, count, time_ns): &(&Name, u64, Option<i64>)| {

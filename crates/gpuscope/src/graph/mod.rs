@@ -77,8 +77,8 @@ pub struct GraphArguments {
     #[arg(long, value_name = "SET")]
     graph: Option<RankSet>,
 
-    /// With --kind launches, search these cubins too. An imported trace has none of its own
-    #[arg(long, value_name = "FILE", num_args = 1..)]
+    /// With --kind launches, search this cubin too, as an imported trace needs. Can be repeated
+    #[arg(long, value_name = "FILE")]
     cubin: Vec<PathBuf>,
 
     #[command(flatten)]

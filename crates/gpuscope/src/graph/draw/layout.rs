@@ -4,10 +4,11 @@ use dugong::graphlib::{Graph, GraphOptions};
 use dugong::{EdgeLabel, GraphLabel, LayoutError, NodeLabel, WorkControl, WorkError};
 
 use super::Arrow;
+use super::layers::{self, Link};
 
 pub type Point = (f64, f64);
 
-const GAP: f64 = 24.0;
+pub const GAP: f64 = 24.0;
 const MIN_ROW_WIDTH: f64 = 1100.0;
 /// In the layout library's own units. It ends the layout of a tangle after some seconds.
 const MAX_WORK: usize = 2_000_000_000;
@@ -90,9 +91,12 @@ fn in_layers(
         |node| graph.node(&node_name(node)).and_then(|placed| placed.x.zip(placed.y)).unwrap_or_default();
     let route = |(position, arrow): (usize, &Arrow)| {
         let placed = graph.edge(&node_name(arrow.from), &node_name(arrow.to), Some(&format!("a{position}")));
-        let points =
-            placed.iter().flat_map(|placed| &placed.points).map(|point| (point.x, point.y)).collect();
-        Route { points, label_centre: placed.and_then(|placed| placed.x.zip(placed.y)).unwrap_or_default() }
+        // The first and the last are on the borders of the nodes. The others are in the layers between.
+        let points = placed.and_then(|placed| placed.points.get(1..placed.points.len().checked_sub(1)?));
+        Route {
+            points: points.unwrap_or_default().iter().map(|point| (point.x, point.y)).collect(),
+            label_centre: (0.0, 0.0),
+        }
     };
     let size = (graph.graph().width, graph.graph().height);
     Ok(Layout {
@@ -100,16 +104,6 @@ fn in_layers(
         centres: (0..sizes.len()).map(centre).collect(),
         routes: arrows.iter().enumerate().map(route).collect(),
     })
-}
-
-/// An arrow that passes outside all nodes is not in the library's size.
-fn make_room_for_routes(layout: &mut Layout) {
-    let all_x = || layout.routes.iter().flat_map(|route| &route.points).map(|point| point.0);
-    let (left, right) = (all_x().fold(0.0, f64::min), all_x().fold(layout.size.0, f64::max));
-    let routes =
-        layout.routes.iter_mut().flat_map(|route| route.points.iter_mut().chain([&mut route.label_centre]));
-    routes.chain(&mut layout.centres).for_each(|point| point.0 -= left);
-    layout.size.0 = right - left;
 }
 
 pub fn layout(node_sizes: &[Point], arrows: &[Arrow], label_sizes: &[Point]) -> Result<Layout, LayoutError> {
@@ -129,9 +123,23 @@ pub fn layout(node_sizes: &[Point], arrows: &[Arrow], label_sizes: &[Point]) -> 
             routes: arrows.iter().map(|_| Route { points: Vec::new(), label_centre: (0.0, 0.0) }).collect(),
         },
     };
-    make_room_for_routes(&mut layout);
+    let most = arrows.iter().filter_map(|arrow| arrow.count).max().unwrap_or(0);
+    let link = |(arrow, &label_size): (&Arrow, &Point)| Link {
+        nodes: [arrow.from, arrow.to],
+        label_size,
+        pull: pull(arrow, most),
+    };
+    let (linked, loose): (Vec<usize>, Vec<usize>) = (0..sizes.len()).partition(|&node| is_linked[node]);
+    if !linked.is_empty() {
+        layers::finish(
+            &mut layout,
+            &linked,
+            &sizes,
+            node_sizes,
+            &arrows.iter().zip(label_sizes).map(link).collect::<Vec<_>>(),
+        );
+    }
 
-    let loose: Vec<usize> = (0..sizes.len()).filter(|&node| !is_linked[node]).collect();
     let loose_sizes: Vec<Point> = loose.iter().map(|&node| sizes[node]).collect();
     let (corners, extent) = in_rows(&loose_sizes, layout.size.0.max(MIN_ROW_WIDTH), GAP / 2.0);
     let top = if layout.size.1 > 0.0 && !loose.is_empty() { layout.size.1 + GAP } else { layout.size.1 };
@@ -141,22 +149,12 @@ pub fn layout(node_sizes: &[Point], arrows: &[Arrow], label_sizes: &[Point]) -> 
     layout.size = (layout.size.0.max(extent.0), top + extent.1);
 
     for ((arrow, route), label_size) in arrows.iter().zip(&mut layout.routes).zip(label_sizes) {
-        let [from, to] = [arrow.from, arrow.to].map(|node| (layout.centres[node], node_sizes[node]));
-        match &mut route.points[..] {
-            [first, inner @ .., last] if !inner.is_empty() => {
-                (*first, *last) = (port(from, inner[0]), port(to, inner[inner.len() - 1]));
-            }
-            _ => route.label_centre = (from.0.0 + from.1.0 / 2.0 + LOOP_WIDTH + label_size.0 / 2.0, from.0.1),
+        if arrow.from == arrow.to {
+            let (x, y) = layout.centres[arrow.from];
+            route.label_centre = (x + node_sizes[arrow.from].0 / 2.0 + LOOP_WIDTH + label_size.0 / 2.0, y);
         }
     }
     Ok(layout)
-}
-
-/// Where an arrow meets the top or the bottom of a node. One that met a side could cross the node beside it.
-fn port((centre, size): (Point, Point), towards: Point) -> Point {
-    let reach = (size.0 / 2.0 - 8.0).max(1.0);
-    let offset = reach * ((towards.0 - centre.0) / (1.5 * reach)).tanh();
-    (centre.0 + offset, centre.1 + (size.1 / 2.0).copysign(towards.1 - centre.1))
 }
 
 #[cfg(test)]
@@ -186,6 +184,11 @@ mod tests {
             }
             for (arrow, route) in arrows.iter().zip(&placed.routes) {
                 prop_assert_eq!(route.points.is_empty(), arrow.from == arrow.to);
+                let is_in_node = |&(x, y): &Point| nodes.iter().any(|(centre, size)| {
+                    (x - centre.0).abs() < size.0 / 2.0 - 0.01 && (y - centre.1).abs() < size.1 / 2.0 - 0.01
+                });
+                let halfway = route.points.windows(2).map(|pair| (pair[0].0.midpoint(pair[1].0), pair[0].1.midpoint(pair[1].1)));
+                prop_assert!(!route.points.iter().copied().chain(halfway).any(|point| is_in_node(&point)));
                 prop_assert!(route.points.iter().copied().chain([route.label_centre]).all(is_inside));
             }
         }

@@ -1,10 +1,12 @@
 //! Boxes and arrows, and their two forms: DOT, and SVG that needs no Graphviz.
 
 pub mod dot;
+mod layers;
 mod layout;
 pub mod svg;
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use gpuscope_model::names::without_middle;
 use unicode_width::UnicodeWidthChar;
@@ -91,20 +93,19 @@ impl Panel {
     }
 
     /// Takes out the rarest arrows, and of equals the longest, until about `most` are left.
-    /// The critical ones stay, and one into and one out of each node.
+    /// The critical ones stay, and enough others to lead to each node and away from it.
     pub fn thin_out(&mut self, most: usize) -> Vec<Arrow> {
         let mut order: Vec<usize> = (0..self.arrows.len()).collect();
         order.sort_by_key(|&position| {
             let arrow = &self.arrows[position];
             (!arrow.is_critical, Reverse(arrow.count), arrow.from.abs_diff(arrow.to))
         });
-        let [mut has_out, mut has_in] = [(); 2].map(|()| vec![false; self.nodes.len()]);
-        let mut is_kept = vec![false; self.arrows.len()];
-        for &position in &order {
-            let Arrow { from, to, is_critical, .. } = self.arrows[position];
-            if from != to && (is_critical || !has_out[from] || !has_in[to]) {
-                (is_kept[position], has_out[from], has_in[to]) = (true, true, true);
-            }
+        let mut is_kept: Vec<bool> = self.arrows.iter().map(|arrow| arrow.is_critical).collect();
+        let forwards = order.iter().map(|&position| (self.arrows[position].from, self.arrows[position].to));
+        for edges in [forwards.clone().collect::<Vec<_>>(), forwards.map(|(from, to)| (to, from)).collect()] {
+            spanning_edges(self.nodes.len(), &edges)
+                .into_iter()
+                .for_each(|place| is_kept[order[place]] = true);
         }
         let room = most.saturating_sub(is_kept.iter().filter(|&&is_kept| is_kept).count());
         order.retain(|&position| !is_kept[position]);
@@ -112,6 +113,31 @@ impl Panel {
         let mut is_kept = is_kept.into_iter();
         self.arrows.extract_if(.., |_| is_kept.next() == Some(false)).collect()
     }
+}
+
+/// The positions of edges that reach every node, from the nodes that nothing leads to or else from the first.
+/// Early edges are preferred.
+fn spanning_edges(node_count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
+    let (mut leaving, mut is_target) = (vec![Vec::new(); node_count], vec![false; node_count]);
+    for (position, &(from, to)) in edges.iter().enumerate().filter(|(_, (from, to))| from != to) {
+        leaving[from].push(Reverse(position));
+        is_target[to] = true;
+    }
+    let (mut is_reached, mut chosen) = (vec![false; node_count], Vec::new());
+    for root in (0..node_count).filter(|&node| !is_target[node]).chain(0..node_count) {
+        is_reached[root] = true;
+        let mut candidates = BinaryHeap::from(std::mem::take(&mut leaving[root]));
+        // A root's best edge stays in any case, so that it does not stand alone.
+        chosen.extend(candidates.peek().map(|best| best.0));
+        while let Some(Reverse(position)) = candidates.pop() {
+            let to = edges[position].1;
+            if !std::mem::replace(&mut is_reached[to], true) {
+                chosen.push(position);
+                candidates.extend(std::mem::take(&mut leaving[to]));
+            }
+        }
+    }
+    chosen
 }
 
 /// Text as it is shown: with escapes for what is not a letter, and for what XML forbids.
@@ -143,4 +169,49 @@ pub fn wrap(text: &str, columns: usize, also_after: &[char]) -> Vec<String> {
     }
     lines.extend((lines.is_empty() || !rest.is_empty()).then(|| rest.to_owned()));
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use unicode_width::UnicodeWidthStr;
+
+    use super::*;
+
+    #[test]
+    fn rare_arrows_stay_if_nothing_else_joins_two_parts() {
+        let frequent = [(0, 1), (1, 0), (2, 3), (3, 2)].map(|(from, to)| (from, to, 100));
+        let arrows = [&frequent[..], &[(1, 2, 2), (3, 0, 2), (0, 2, 1)]].concat().into_iter();
+        let arrows = arrows
+            .map(|(from, to, count)| Arrow { from, to, count: Some(count), ..Arrow::default() })
+            .collect();
+        let mut panel =
+            Panel { nodes: (0..4).map(|_| Node::default()).collect(), arrows, ..Panel::default() };
+        let left_out: Vec<_> = panel.thin_out(4).iter().map(|arrow| (arrow.from, arrow.to)).collect();
+        assert_eq!(left_out, [(3, 2), (0, 2)]);
+    }
+
+    proptest! {
+        #![proptest_config(gpuscope_test_support::seeded(200))]
+
+        #[test]
+        fn wrapping_loses_only_spaces(text in "[a-c <_é漢]{0,80}", columns in 2usize..30) {
+            let lines = wrap(&text, columns, &['<']);
+            prop_assert!(lines.iter().all(|line| line.width() <= columns));
+            prop_assert_eq!(lines.concat().replace(' ', ""), text.replace(' ', ""));
+        }
+
+        #[test]
+        fn any_text_stays_text_in_svg(letters in prop::collection::vec(prop_oneof![any::<char>(), Just('\u{ffff}')], 1..20)) {
+            let text = || String::from_iter(&letters);
+            let node = || Node { titles: vec![text()], details: vec![text()], tooltip: text(), ..Node::default() };
+            let arrows = vec![Arrow { from: 0, to: 1, label: text(), ..Arrow::default() }];
+            let panel = Panel { heading: text(), notes: vec![text()], nodes: vec![node(), node()], arrows };
+            let svg = svg::draw(&Picture { title: text(), legend: vec![text()], panels: vec![panel] }).unwrap();
+            let parsed = roxmltree::Document::parse(&svg).unwrap();
+            let mut elements = parsed.descendants().filter(|node| node.is_element());
+            prop_assert!(elements.clone().all(|node| ["svg", "title", "g", "rect", "path", "text"].contains(&node.tag_name().name())));
+            prop_assert!(elements.any(|node| node.text() == Some(&visible(&text()))));
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, columns};
+use crate::bench::{Bench, STANDIN, columns, run};
 use crate::compatibility::ZOO_V1;
 
 fn pairs(bench: &Bench, flags: &str) -> Value {
@@ -31,10 +31,7 @@ fn a_name_keeps_its_real_neighbours() {
 fn nothing_follows_across_processes_windows_or_a_kernel_without_times() {
     let bench = Bench::new();
     let script = "$player launch:2:a launch:1:b && $player launch:2:a stuck:c";
-    crate::bench::run(
-        bench.gpuscope("record -o run -- sh -c").arg(script).env("player", &crate::bench::STANDIN.player),
-    )
-    .exits(0);
+    run(bench.gpuscope("record -o run -- sh -c").arg(script).env("player", &STANDIN.player)).exits(0);
     assert_eq!(pairs(&bench, ""), json!([["a", "a", 2], ["a", "b", 1]]));
 
     let step = "push:step launch:1:a launch:1:b pop launch:1:outside";

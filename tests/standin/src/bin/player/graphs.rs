@@ -66,6 +66,13 @@ fn run(cuda: &Cuda, graph: &Graph, start_ns: i64) -> i64 {
     ends_ns.into_iter().fold(start_ns, i64::max)
 }
 
+fn renumber_children(graph: &mut Graph) {
+    for child in graph.nodes.iter_mut().filter_map(|node| node.child.as_deref_mut()) {
+        child.nodes.iter_mut().for_each(|node| node.id |= 1 << 20);
+        renumber_children(child);
+    }
+}
+
 fn take_kernels(executable: &mut Graph, from: &Graph) {
     for (node, new) in executable.nodes.iter_mut().zip(&from.nodes) {
         (node.name, node.duration_ns) = (new.name.clone(), new.duration_ns);
@@ -126,15 +133,10 @@ impl Graphs {
         let (first_id, mut nodes) = (*next_id, Vec::new());
         *next_id += graph.nodes.len() as u64;
         for (id, original) in (first_id..).zip(&graph.nodes) {
-            let mut child = original.child.as_ref().map(|child| {
+            let child = original.child.as_ref().map(|child| {
                 let mut own_id = has_child_ids("own").then(|| u64::from(self.new_id()) << 32);
                 self.clone_graph(cuda, child, own_id.as_mut().unwrap_or(next_id))
             });
-            for inner in
-                child.iter_mut().flat_map(|child| &mut child.nodes).filter(|_| has_child_ids("hidden"))
-            {
-                inner.id |= 1 << 20;
-            }
             let (name, dependencies) = (original.name.clone(), original.dependencies.clone());
             let node = Box::new(Node { id, name, dependencies, child, ..**original });
             announce(cuda, callback_id::NODE_CREATED, &node, None);
@@ -161,8 +163,12 @@ impl Graphs {
         let (graph, executable) = (self.unfinished.pop().unwrap(), std::cell::Cell::new(0));
         let arguments = InstantiateArguments { executable: executable.as_ptr(), graph: handle(&graph) };
         cuda.call_with(cuda.id_of(INSTANTIATE), ptr::from_ref(&arguments).cast(), 0, || {
-            self.executable = Some(self.clone_anew(cuda, &graph));
-            executable.set(handle(self.executable.as_deref().unwrap()));
+            let mut clone = self.clone_anew(cuda, &graph);
+            if has_child_ids("hidden") {
+                renumber_children(&mut clone);
+            }
+            executable.set(handle(&*clone));
+            self.executable = Some(clone);
         });
     }
 
