@@ -1,5 +1,5 @@
 // CUDA graphs of each origin, with the answers in tests/gpu/test_graph.py. It needs CUDA 13.
-// usage: graphs built|updated|child|programmatic|beside_capture|large
+// usage: graphs built|updated|child|siblings|programmatic|beside_capture|large
 #include <nvtx3/nvToolsExt.h>
 #include <chrono>
 #include <string>
@@ -101,6 +101,20 @@ static void child() {
   replay(instantiate(outer), 3);
 }
 
+// Two child graphs side by side, the first with a child of its own. Each node has its own time.
+static void siblings() {
+  cudaGraph_t outer = new_graph(), left = new_graph(), right = new_graph(), inner = new_graph();
+  add(inner, second, 300, {add(inner, second, 200)});
+  add(left, second, 400, {embed(left, inner, {add(left, second, 100)})});
+  const auto unwanted = add(right, last, 1);
+  add(right, second, 600, {add(right, second, 500)});
+  CHECK(cudaGraphDestroyNode(unwanted));
+  const auto root = add(outer, first, 100);
+  const Nodes both = {embed(outer, left, {root}), embed(outer, right, {root})};
+  add(outer, last, 100, both);
+  replay(instantiate(outer), 3);
+}
+
 static void programmatic() {
   cudaGraph_t graph = new_graph();
   const auto from = add(graph, first, 100), to = add(graph, second, 200);
@@ -138,6 +152,7 @@ int main(int argc, char **argv) {
   if (name == "built") built();
   else if (name == "updated") updated();
   else if (name == "child") child();
+  else if (name == "siblings") siblings();
   else if (name == "programmatic") programmatic();
   else if (name == "beside_capture") beside_capture();
   else if (name == "large") large();

@@ -1,0 +1,147 @@
+// Kernels that change a program's results if they are replayed carelessly. Each case prints what it computed.
+// usage: replays CASE
+#include <nvtx3/nvToolsExt.h>
+#include <atomic>
+#include <csignal>
+#include <string>
+#include <thread>
+#include "check.h"
+
+__device__ int in_module;
+
+__global__ void add_one(int *counter) { atomicAdd(counter, 1); }
+__global__ void add_to_module() { atomicAdd(&in_module, 1); }
+__global__ void add_to_host(int *counter) { atomicAdd_system(counter, 1); }
+__global__ void add_to_managed(int *counter) { atomicAdd(counter, 1); }
+__global__ void add_to_pool(int *counter) { atomicAdd(counter, 1); }
+__global__ void say() { printf("said once\n"); }
+__global__ void wait_for_host(volatile int *flag) {
+  while (!*flag) {
+  }
+}
+__global__ void ncclDevKernel_AllReduce(int *counter) { atomicAdd(counter, 1); }
+__global__ void write_nowhere(int *nowhere) { *nowhere = 1; }
+__global__ void scale(float *values) { values[blockIdx.x * blockDim.x + threadIdx.x] *= 2; }
+
+static int *zero_on_gpu(size_t bytes = sizeof(int)) {
+  int *counter;
+  CHECK(cudaMalloc(&counter, bytes));
+  CHECK(cudaMemset(counter, 0, bytes));
+  return counter;
+}
+
+static int *zero_on_host() {
+  int *counter;
+  CHECK(cudaMallocHost(&counter, sizeof *counter));
+  *counter = 0;
+  return counter;
+}
+
+static int value_of(const int *counter) {
+  int value;
+  CHECK(cudaDeviceSynchronize());
+  CHECK(cudaMemcpy(&value, counter, sizeof value, cudaMemcpyDefault));
+  return value;
+}
+
+static void memories() {
+  int *host = zero_on_host(), *managed, *pooled, *global;
+  CHECK(cudaMallocManaged(&managed, sizeof *managed));
+  *managed = 0;
+  CHECK(cudaMallocAsync(&pooled, sizeof *pooled, nullptr));
+  CHECK(cudaMemsetAsync(pooled, 0, sizeof *pooled));
+  add_to_module<<<4, 250>>>();
+  add_to_host<<<4, 250>>>(host);
+  add_to_managed<<<4, 250>>>(managed);
+  add_to_pool<<<4, 250>>>(pooled);
+  say<<<1, 1>>>();
+  CHECK(cudaGetSymbolAddress(reinterpret_cast<void **>(&global), in_module));
+  printf("module=%d host=%d managed=%d pool=%d\n", value_of(global), value_of(host), value_of(managed), value_of(pooled));
+}
+
+// Another thread writes pinned or managed memory all the while, as a data loader does. No write may be undone.
+static void writer(bool is_managed) {
+  volatile int *shared = zero_on_host();
+  if (is_managed) CHECK(cudaMallocManaged(const_cast<int **>(&shared), sizeof(int)));
+  *shared = 0;
+  std::atomic<bool> is_over{false};
+  int undone = 0, *counter = zero_on_gpu();
+  std::thread writing([&] {
+    for (int written = 0; !is_over; *shared = ++written) {
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+      undone += *shared != written;
+    }
+  });
+  for (int blocks = 1; blocks <= 2; blocks++) add_one<<<blocks, 250>>>(counter);
+  is_over = true;
+  writing.join();
+  printf("counter=%d undone=%d\n", value_of(counter), undone);
+}
+
+static void threads() {
+  std::thread workers[4];
+  int *counters[4];
+  for (int i = 0; i < 4; i++)
+    workers[i] = std::thread([i, &counters] {
+      cudaStream_t stream;
+      CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+      counters[i] = zero_on_gpu();
+      CHECK(cudaDeviceSynchronize());
+      for (int turn = 0; turn < 200; turn++) add_one<<<i + 1, 10, 0, stream>>>(counters[i]);
+    });
+  for (auto &worker : workers) worker.join();
+  for (int *counter : counters) printf("%d ", value_of(counter));
+  puts("");
+}
+
+static void graph() {
+  int *counter = zero_on_gpu(), *values = zero_on_gpu(64 << 20);
+  cudaStream_t stream;
+  cudaGraph_t captured;
+  cudaGraphExec_t exec;
+  CHECK(cudaStreamCreate(&stream));
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  add_one<<<4, 250, 0, stream>>>(counter);
+  scale<<<(64 << 20) / sizeof(float) / 256, 256, 0, stream>>>(reinterpret_cast<float *>(values));
+  add_to_module<<<2, 100, 0, stream>>>();
+  CHECK(cudaStreamEndCapture(stream, &captured));
+  CHECK(cudaGraphInstantiate(&exec, captured));
+  for (int replay = 0; replay < 40; replay++) CHECK(cudaGraphLaunch(exec, stream));
+  printf("counter=%d\n", value_of(counter));
+}
+
+static void loop() {
+  int *counter = zero_on_gpu(), *values = zero_on_gpu(64 << 20);
+  for (int step = 0; step < 40; step++) {
+    add_one<<<4, 250>>>(counter);
+    nvtxRangePushA(step < 10 ? "early" : "late");
+    scale<<<(64 << 20) / sizeof(float) / 256, 256>>>(reinterpret_cast<float *>(values));
+    nvtxRangePop();
+    ncclDevKernel_AllReduce<<<1, 1>>>(counter);
+  }
+  printf("counter=%d\n", value_of(counter));
+}
+
+// The kernel ends only if its launch returns.
+static void handshake() {
+  int *flag = zero_on_host();
+  wait_for_host<<<1, 1>>>(flag);
+  *flag = 1;
+  printf("flag=%d\n", value_of(flag));
+}
+
+int main(int argc, char **argv) {
+  const std::string name = argc > 1 ? argv[1] : "";
+  if (name == "memories") memories();
+  else if (name == "pinned_writer" || name == "managed_writer") writer(name == "managed_writer");
+  else if (name == "threads") threads();
+  else if (name == "graph") graph();
+  else if (name == "loop") loop();
+  else if (name == "handshake") handshake();
+  else if (name == "crash" || name == "fault") {
+    add_one<<<4, 250>>>(zero_on_gpu());
+    if (name == "crash") raise(SIGSEGV);
+    write_nowhere<<<1, 1>>>(nullptr);
+    printf("%s\n", cudaGetErrorName(cudaDeviceSynchronize()));
+  } else return 2;
+}
