@@ -30,10 +30,13 @@ def check(arguments: argparse.Namespace, faults: str, rule: str, runs: Path) -> 
     commands = {twin: [faults, rule, twin] for twin in ["faulty", "fixed"]}
     times = take_turns(arguments.rounds, {twin: partial(measure, commands[twin]) for twin in commands})
     faulty_ms, fixed_ms = (times[twin]["work_us"] / 1e3 for twin in commands)
-    faulty, fixed = (findings(arguments.gpuscope, runs / f"{rule}-{twin}", commands[twin]) for twin in commands)
+    faulty, fixed = (
+        findings(arguments.gpuscope, runs / f"{rule}-{twin}", commands[twin]) for twin in commands
+    )
     is_first = [row["rule"] for row in faulty[:1]] == [rule]
     is_silent = all(row["rule"] != rule for row in fixed)
     gain_ms = faulty_ms - fixed_ms
+    (runs / f"{rule}.gain_us").write_text(f"{gain_ms * 1e3:.0f}\n")
     estimate_ms = next((row["saving_ns"] / 1e6 for row in faulty if row["rule"] == rule), None)
     error_pct = None if estimate_ms is None or gain_ms <= 0 else (estimate_ms / gain_ms - 1) * 100
     cells = [
@@ -51,14 +54,20 @@ def main() -> None:
     parser.add_argument("rules", nargs="*", metavar="RULE", help="default: all that have twins")
     parser.add_argument("--gpuscope", default=str(ROOT / "target/release/gpuscope"))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the recordings there")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the recordings and gains there")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         faults, runs = f"{scratch}/faults", arguments.keep or Path(scratch)
         runs.mkdir(parents=True, exist_ok=True)
         output_of(["make", "-C", str(ROOT / "workloads"), f"BUILD={scratch}", faults])
-        rows = [check(arguments, faults, rule, runs) for rule in arguments.rules or output_of([faults]).split()]
-    print("\n| Rule | Faulty | Fixed | Gain | Estimate | Error | First | Silent when fixed |\n" + "|---" * 8 + "|")
+        rows = [
+            check(arguments, faults, rule, runs) for rule in arguments.rules or output_of([faults]).split()
+        ]
+    print(
+        "\n| Rule | Faulty | Fixed | Gain | Estimate | Error | First | Silent when fixed |\n"
+        + "|---" * 8
+        + "|"
+    )
     print(*(row for row, _ in rows), sep="\n")
     sys.exit(0 if all(holds for _, holds in rows) else 1)
 

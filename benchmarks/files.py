@@ -99,7 +99,10 @@ def summary(arguments: argparse.Namespace, scratch: Path) -> None:
         report = [arguments.gpuscope, "report", run]
         found = take_turns(
             arguments.rounds,
-            {"summary": partial(watched, *report), "kernels": partial(watched, *report, "--table", "kernels")},
+            {
+                "summary": partial(watched, *report),
+                "kernels": partial(watched, *report, "--table", "kernels"),
+            },
         )
         whole, table = found["summary"], found["kernels"]
         compare(f"s for 10 million, {name}, to --table kernels", whole["wall_s"], table["wall_s"], "below 10")

@@ -118,6 +118,10 @@ class Programs(Case):
         self.assertTrue(all(arrow.endswith("!") for arrow in drawing.arrows))
         self.assertEqual((drawing.means_us("second"), drawing.means_us("third")), ([200, 300], [400]))
 
+    def test_child_graphs_side_by_side(self):
+        drawing = self.draw(GRAPHS, "siblings")
+        self.assertEqual((drawing.means_us("second"), drawing.stderr), ([500, 600, 100, 400, 200, 300], ""))
+
     def test_programmatic_edge(self):
         self.assertEqual(self.draw(GRAPHS, "programmatic").arrows, ["first > second!~"])
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 GPUSCOPE = os.environ["GPUSCOPE"]
 ZOO, STORM, EDGES = (str(Path(os.environ["WORKLOADS"]) / name) for name in ["zoo", "storm", "edges"])
+FAULTS = str(Path(os.environ["WORKLOADS"]) / "faults")
 SOURCES = Path(__file__).resolve().parents[2] / "workloads"
 TIMEOUT_S = 40
 MIB = 1 << 20
@@ -257,6 +258,12 @@ class Coverage(Case):
 
 class Jobs(Case):
     @unittest.skipUnless(shutil.which("mpirun"), "mpirun is not installed")
+    def test_ranks_that_share_the_gpu(self):
+        self.record("mpirun", "--allow-run-as-root", "-n", "2", FAULTS, "copy_overlap", "fixed")
+        finding = self.table("findings")[0]
+        self.assertEqual((finding["rule"], finding["ranks"]), ("shared_gpu", "0-1"))
+
+    @unittest.skipUnless(shutil.which("mpirun"), "mpirun is not installed")
     def test_around_and_inside_mpirun(self):
         os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
         mpirun = ["mpirun", "-n", "2"]
@@ -298,6 +305,9 @@ class Jobs(Case):
         step = self.table("ranges", "name")["step"]
         self.assertEqual(step["count"], 220)
         self.assertGreater(step["gpu_operations"], 0.99 * sum(self.counts().values()))
+        self.assertEqual(self.table("loops")[0]["steps"], 220)
+        finding = self.table("findings")[0]
+        self.assertEqual((finding["rule"], finding["range"]), ("launch_bound", "step"))
         self.assert_problems()
 
     @needs("torch")

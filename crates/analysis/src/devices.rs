@@ -7,8 +7,8 @@ use gpuscope_model::resources::{Device, Process};
 use gpuscope_model::windows::Windows;
 use gpuscope_store::{Part, Result};
 
-use crate::View;
 use crate::work::{self, By, What};
+use crate::{Lane, View};
 
 pub struct DeviceRow<'a> {
     pub process: &'a Process,
@@ -63,6 +63,7 @@ struct Union {
 }
 
 impl Union {
+    #[inline]
     fn add(&mut self, start_ns: i64, end_ns: i64) {
         let new_from_ns = self.end_ns.map_or(start_ns, |known_ns| known_ns.max(start_ns));
         self.length_ns = self.length_ns.saturating_add(end_ns.saturating_sub(new_from_ns).max(0));
@@ -71,17 +72,17 @@ impl Union {
 }
 
 #[derive(Clone, Copy)]
-enum Use {
+pub(crate) enum Use {
     Compute,
     Communication,
     Transfer,
 }
 
 #[derive(Default)]
-struct Usage {
-    operations: u64,
+pub(crate) struct Usage {
+    pub operations: u64,
     start_ns: Option<i64>,
-    idle_ns: i64,
+    pub idle_ns: i64,
     busy: Union,
     compute: Union,
     communication: Union,
@@ -89,8 +90,7 @@ struct Usage {
 }
 
 impl Usage {
-    fn add(&mut self, start_ns: i64, end_ns: i64, used_for: Use, windows: &Windows) {
-        self.start_ns.get_or_insert(start_ns);
+    fn add_gap_before(&mut self, start_ns: i64, windows: &Windows) {
         if let Some(idle_from_ns) = self.busy.end_ns.filter(|&busy_until_ns| busy_until_ns < start_ns) {
             let gap_ns = match windows.0.is_empty() {
                 true => start_ns.saturating_sub(idle_from_ns),
@@ -98,6 +98,11 @@ impl Usage {
             };
             self.idle_ns = self.idle_ns.saturating_add(gap_ns);
         }
+    }
+
+    #[inline]
+    pub fn add(&mut self, start_ns: i64, end_ns: i64, used_for: Use) {
+        self.start_ns.get_or_insert(start_ns);
         self.busy.add(start_ns, end_ns);
         match used_for {
             Use::Compute => self.compute.add(start_ns, end_ns),
@@ -105,6 +110,26 @@ impl Usage {
             Use::Transfer => return,
         }
         self.kernels.add(start_ns, end_ns);
+    }
+
+    pub fn into_row(self, lane: Lane<'_>) -> Result<DeviceRow<'_>> {
+        let Device { name, uuid, .. } = lane.gpu()?;
+        let times = self.start_ns.map(|start_ns| DeviceTimes {
+            start_ns,
+            busy_ns: self.busy.length_ns,
+            idle_ns: self.idle_ns,
+            compute_ns: self.compute.length_ns,
+            communication_ns: self.communication.length_ns,
+            overlap_ns: self.communication.length_ns - (self.kernels.length_ns - self.compute.length_ns),
+        });
+        Ok(DeviceRow {
+            process: &lane.part.process,
+            device: lane.device,
+            name,
+            uuid,
+            operations: self.operations,
+            times,
+        })
     }
 }
 
@@ -124,7 +149,8 @@ fn usage_by_device(view: &View, part: &Part) -> Result<BTreeMap<u32, Usage>> {
         let usage = by_device.entry(device).or_default();
         usage.operations += 1;
         if let Some(end_ns) = end_ns {
-            usage.add(start_ns, end_ns, used_for, &windows);
+            usage.add_gap_before(start_ns, &windows);
+            usage.add(start_ns, end_ns, used_for);
         }
     }
     Ok(by_device)
@@ -134,27 +160,9 @@ fn usage_by_device(view: &View, part: &Part) -> Result<BTreeMap<u32, Usage>> {
 pub fn devices<'a>(view: &View<'a>) -> Result<Vec<DeviceRow<'a>>> {
     let mut rows = Vec::new();
     for part in view.parts() {
-        let known = part.load::<Device>()?;
-        for (device, usage) in usage_by_device(view, part)? {
-            let Device { name, uuid, .. } =
-                known.iter().find(|known| known.device == device).cloned().unwrap_or_default();
-            let times = usage.start_ns.map(|start_ns| DeviceTimes {
-                start_ns: view.since_start_ns(start_ns),
-                busy_ns: usage.busy.length_ns,
-                idle_ns: usage.idle_ns,
-                compute_ns: usage.compute.length_ns,
-                communication_ns: usage.communication.length_ns,
-                overlap_ns: usage.communication.length_ns
-                    - (usage.kernels.length_ns - usage.compute.length_ns),
-            });
-            rows.push(DeviceRow {
-                process: &part.process,
-                device,
-                name,
-                uuid,
-                operations: usage.operations,
-                times,
-            });
+        for (device, mut usage) in usage_by_device(view, part)? {
+            usage.start_ns = usage.start_ns.map(|start_ns| view.since_start_ns(start_ns));
+            rows.push(usage.into_row(Lane { part, device })?);
         }
     }
     Ok(rows)

@@ -16,7 +16,7 @@ use crate::{Filter, View};
 /// A thread's habits show early, so only so many launches and range names are looked at.
 const MAX_LAUNCHES: usize = 200_000;
 const MAX_NAMES_FOR_THREAD: usize = 4096;
-/// A helper may break each habit once in this many times.
+/// A helper may break each habit once in this many times. Fewer launches show no habit.
 const TOLERANCE: u64 = 10;
 
 pub(crate) struct Helpers {
@@ -96,7 +96,7 @@ fn find_main_and_helpers(view: &View, part: &Part) -> Result<Option<(u32, Vec<u3
     }
     // Threads that open the same ranges are peers that run the same code.
     threads.retain(|_, habits| {
-        habits.launches_outside.max(habits.interruptions) * TOLERANCE < habits.launches
+        habits.launches_outside.max(habits.interruptions).max(1) * TOLERANCE <= habits.launches
             && habits.outer_names.is_disjoint(&own.outer_names)
     });
     Ok(Some((main, threads.into_keys().collect())))

@@ -8,6 +8,7 @@ use gpuscope_model::{Keyword, Text};
 use gpuscope_store::{Result, threads};
 use rustc_hash::FxHashMap;
 
+use crate::by_name::ByName;
 use crate::{Total, View};
 
 #[derive(Default)]
@@ -20,16 +21,12 @@ pub struct CallRow {
 }
 
 pub fn api(view: &View) -> Result<Vec<CallRow>> {
-    let mut tallies: Vec<FxHashMap<Text, CallRow>> =
-        (0..threads::count()).map(|_| FxHashMap::default()).collect();
+    let mut tallies: Vec<ByName<CallRow>> = (0..threads::count()).map(|_| ByName::default()).collect();
     let columns = view.host_columns(&["duration_ns", "name", "result"]);
     for part in view.parts() {
         part.rows::<Call>(&columns)?.tally(&mut tallies, |by_name, call| {
             if view.keeps_time(call.start_ns) {
-                let row = match by_name.get_mut(&call.name) {
-                    Some(row) => row,
-                    None => by_name.entry(call.name.clone()).or_default(),
-                };
+                let row = by_name.entry(&call.name, CallRow::default);
                 row.total.add(Some(call.duration_ns));
                 row.max_ns = row.max_ns.max(call.duration_ns);
                 row.failed += u64::from(call.result.is_some_and(|result| result != 0));
@@ -37,7 +34,7 @@ pub fn api(view: &View) -> Result<Vec<CallRow>> {
         })?;
     }
     let mut by_name: FxHashMap<Text, CallRow> = FxHashMap::default();
-    for (name, some) in tallies.into_iter().flatten() {
+    for (name, some) in tallies.into_iter().flat_map(ByName::into_entries) {
         let all = by_name.entry(name).or_default();
         all.total.merge(some.total);
         (all.max_ns, all.failed) = (all.max_ns.max(some.max_ns), all.failed + some.failed);

@@ -6,13 +6,11 @@ use gpuscope_model::events::{
     CopyKind, GraphLaunch, Kernel, MemoryKind, MigrationCause, Shape, Transfer, Work,
 };
 use gpuscope_model::resources::Device;
-use gpuscope_store::{Part, Result, Table, threads};
-use rustc_hash::FxHashMap;
+use gpuscope_store::{Part, Result, Sorted, Table, threads};
 
 use crate::View;
 use crate::kernels::SHAPE_COLUMNS;
 use crate::occupancy::{self, Limit};
-use crate::work::{self, Timeline};
 
 /// Shorter kernels are mostly the cost of starting one, whatever their shape.
 pub(crate) const LEAST_SHAPED_KERNEL_NS: i64 = 20_000;
@@ -163,7 +161,11 @@ fn class_of(copy: &Transfer) -> Class {
     }
 }
 
-const TRANSFER_CODES: u32 = 1 << 30;
+/// The last shape of each kernel, and its fit. Kernels beyond this many share a place.
+type Fits = Vec<(Shape, Option<Fit>)>;
+const KEPT_FITS: usize = 512;
+
+pub(crate) const TRANSFER_CODES: u32 = 1 << 30;
 const GRAPH_CODES: u32 = 1 << 31;
 
 fn transfer_code(copy: &Transfer) -> u32 {
@@ -212,7 +214,7 @@ impl<'a> Lane<'a> {
         })
     }
 
-    pub(crate) fn operations(self, view: &'a View, depth: Depth) -> Result<Timeline<'a, Operation>> {
+    pub(crate) fn operations(self, view: &'a View, depth: Depth) -> Result<Sorted<'a, Operation>> {
         let columns = |own: &[&'static str], details: &[&'static str]| {
             let mut columns = [&["start_ns", "duration_ns", "device"], own].concat();
             if depth != Depth::Times {
@@ -225,13 +227,14 @@ impl<'a> Lane<'a> {
         };
         let (kinds, gpu) = (view.kind_index(self.part), self.gpu()?);
         let shape_columns: &[_] = if gpu.sm_count.is_some() { &SHAPE_COLUMNS } else { &[] };
-        let kernel = move |fits: &mut FxHashMap<u32, (Shape, Option<Fit>)>, row: &Kernel| {
+        let kernel = move |fits: &mut Fits, row: &Kernel| {
             let kind = kinds.of(row.name_id);
             let class =
                 if view.kernel_kinds[kind].is_communication { Class::Communication } else { Class::Compute };
             let mut operation = self.operation(view, &row.work, class, kind as u32)?;
             if row.shape.grid[0].is_some() && operation.duration_ns() >= LEAST_SHAPED_KERNEL_NS {
-                let known = fits.entry(row.name_id).or_default();
+                fits.resize(KEPT_FITS, Default::default());
+                let known = &mut fits[kind % KEPT_FITS];
                 if known.0 != row.shape {
                     *known = (row.shape, Fit::new(&gpu, &row.shape));
                 }
@@ -255,11 +258,11 @@ impl<'a> Lane<'a> {
         let transfers =
             self.part.rows::<Transfer>(&columns(&["kind", "cause"], &["bytes", "source", "destination"]))?;
         let graphs = self.part.rows::<GraphLaunch>(&columns(&["graph"], &[]))?;
-        work::merge(vec![
-            Box::new(kernels.sorted_with("start_ns", kernel)),
-            Box::new(transfers.sorted_by("start_ns", transfer)),
-            Box::new(graphs.sorted_by("start_ns", graph)),
-        ])
+        Ok(Sorted::merge(vec![
+            kernels.sorted_with("start_ns", kernel),
+            transfers.sorted_by("start_ns", transfer),
+            graphs.sorted_by("start_ns", graph),
+        ]))
     }
 
     /// When the last operation with this code started.

@@ -2,6 +2,7 @@
 //!
 //! Times in rows count from the start of the recording.
 
+mod by_name;
 pub mod communication;
 pub mod copies;
 pub mod counters;

@@ -43,7 +43,7 @@ pub fn rows_of<'a>(view: &'a View, part: &'a Part, is_detailed: bool) -> Result<
         ),
         false => (&[][..], &["kind", "bytes", "source", "destination"][..]),
     };
-    work::detailed_timeline(
+    let rows = work::detailed_timeline(
         view,
         part,
         By::Start,
@@ -70,7 +70,8 @@ pub fn rows_of<'a>(view: &'a View, part: &'a Part, is_detailed: bool) -> Result<
             };
             Some(OrderRow { process: &part.process, work, kind, name, shape, copy })
         },
-    )
+    )?;
+    Ok(Box::new(rows))
 }
 
 /// Work without times comes last, in the order of its launches.

@@ -69,22 +69,33 @@ type Claim = (usize, Launcher);
 #[derive(Default)]
 struct Sweep {
     sums: FxHashMap<Launcher, Launched>,
+    /// The last launcher and what is not in its sum yet, which spares most look-ups.
+    recent: Option<(Launcher, Launched)>,
     /// How many open ranges make each claim, and the launcher's sum when the first of them opened.
     claims: FxHashMap<Claim, (u32, Launched)>,
     ends: BinaryHeap<Reverse<(i64, Claim)>>,
 }
 
 impl Sweep {
+    fn settle(&mut self) {
+        if let Some((launcher, launched)) = self.recent.take() {
+            self.sums.entry(launcher).or_default().add_difference(launched, Launched::default());
+        }
+    }
+
     fn open(&mut self, claim: Claim, end_ns: i64) {
+        self.settle();
         self.claims.entry(claim).or_insert((0, *self.sums.entry(claim.1).or_default())).0 += 1;
         self.ends.push(Reverse((end_ns, claim)));
     }
 
+    #[inline]
     fn close_up_to(&mut self, time_ns: i64, rows: &mut [RangeRow]) {
         while let Some(&Reverse((end_ns, claim))) = self.ends.peek()
             && end_ns <= time_ns
         {
             self.ends.pop();
+            self.settle();
             let Some((depth, at_open)) = self.claims.get_mut(&claim) else { continue };
             *depth -= 1;
             if *depth == 0 {
@@ -94,13 +105,20 @@ impl Sweep {
         }
     }
 
+    #[inline]
     fn launch(&mut self, launcher: Launcher, duration_ns: Option<i64>) {
         let one = Launched {
             operations: 1,
             untimed: duration_ns.is_none().into(),
             duration_ns: duration_ns.unwrap_or(0),
         };
-        self.sums.entry(launcher).or_default().add_difference(one, Launched::default());
+        match &mut self.recent {
+            Some((last, sum)) if *last == launcher => sum.add_difference(one, Launched::default()),
+            _ => {
+                self.settle();
+                self.recent = Some((launcher, one));
+            }
+        }
     }
 }
 
@@ -156,12 +174,13 @@ fn add_process(
             _ => Launcher::Thread(thread),
         };
         Some((launcher, work.duration_ns))
-    })?
-    .peekable();
+    })?;
     let mut sweep = Sweep::default();
     let mut launch_before = |time_ns: i64, sweep: &mut Sweep, rows: &mut [RangeRow]| {
-        while let Some(launch) = launches.next_if(|next| !next.as_ref().is_ok_and(|next| next.0 >= time_ns)) {
-            let (launch_ns, (launcher, duration_ns)) = launch?;
+        while let Some(&(launch_ns, (launcher, duration_ns))) =
+            launches.peek()?.filter(|next| next.0 < time_ns)
+        {
+            launches.pass();
             sweep.close_up_to(launch_ns, rows);
             sweep.launch(launcher, duration_ns);
         }

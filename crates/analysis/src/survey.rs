@@ -1,15 +1,17 @@
 //! The analyses that need the host's calls beside the GPU's work: idle time, steps and findings.
 
 use std::collections::VecDeque;
+use std::thread;
 
 use gpuscope_model::Text;
 use gpuscope_store::Result;
 
+use crate::devices::{self, DeviceRow, Usage, Use};
 use crate::findings::ledger::Ledger;
 use crate::findings::{Finding, job};
 use crate::idle::host::BACK_TO_BACK_NS;
 use crate::idle::{Cause, Causes, GapRow, IdleRow};
-use crate::lane::{self, Depth, Operation};
+use crate::lane::{self, Class, Depth, Operation};
 use crate::steps::{Loop, Phase, Step};
 use crate::sweep::{Explained, Sweep, Visitor};
 use crate::{Filter, Lane, View};
@@ -31,6 +33,8 @@ pub struct Verdict {
 pub struct Survey<'a> {
     /// `None` if no work has times.
     pub verdict: Option<Verdict>,
+    /// Those of [`devices::devices`], but work without times may be missing from the counts.
+    pub devices: Vec<DeviceRow<'a>>,
     pub idle: Vec<IdleRow>,
     pub longest_gaps: Vec<GapRow<'a>>,
     pub loops: Vec<(Lane<'a>, Loop)>,
@@ -70,6 +74,8 @@ struct Surveyor<'t, 'a> {
     lane: Lane<'a>,
     ledger: Ledger<'a>,
     steps: Loop,
+    usage: Usage,
+    causes: [Causes; 4],
     totals: &'t mut IdleTotals<'a>,
     kept_gaps: usize,
 }
@@ -85,7 +91,8 @@ impl Visitor for Surveyor<'_, '_> {
     fn gap(&mut self, explained: &mut Explained, next: &Operation) -> Result<()> {
         self.ledger.add_gap(explained, next)?;
         let (totals, duration_ns) = (&mut *self.totals, explained.gap.duration_ns());
-        totals.causes[explained.phase.map_or(3, |phase| phase as usize)] += &explained.gap.causes;
+        self.usage.idle_ns += duration_ns;
+        self.causes[explained.phase.map_or(3, |phase| phase as usize)].add_gap(&explained.gap.causes);
         totals.gaps[explained.largest as usize] += 1;
         let causes = &explained.gap.causes;
         totals.unexplained_ns +=
@@ -105,6 +112,13 @@ impl Visitor for Surveyor<'_, '_> {
     #[inline]
     fn operation(&mut self, operation: &Operation, phase: Option<Phase>) {
         self.ledger.add_operation(operation, phase);
+        let used_for = match operation.class {
+            Class::Compute => Use::Compute,
+            Class::Communication => Use::Communication,
+            _ => Use::Transfer,
+        };
+        self.usage.operations += 1;
+        self.usage.add(operation.start_ns, operation.end_ns, used_for);
     }
 
     #[inline]
@@ -125,21 +139,33 @@ fn lanes<'a>(view: &View<'a>) -> Result<Vec<(Lane<'a>, Vec<u32>)>> {
 
 /// Goes through every lane once. It keeps so many of the longest gaps.
 pub fn survey<'a>(view: &'a View, kept_gaps: usize) -> Result<Survey<'a>> {
+    thread::scope(|scope| survey_with(view, kept_gaps, scope))
+}
+
+fn survey_with<'a: 's, 's>(
+    view: &'a View,
+    kept_gaps: usize,
+    scope: &'s thread::Scope<'s, '_>,
+) -> Result<Survey<'a>> {
     let (mut totals, mut outcomes, mut loops) = (IdleTotals::default(), Vec::new(), Vec::new());
-    let mut lead_in: Option<LeadIn> = None;
+    let (mut lead_in, mut device_rows) = (None::<LeadIn>, Vec::new());
     for (lane, devices) in lanes(view)? {
-        let mut sweep = Sweep::new(view, lane, &devices, Depth::Everything)?;
+        let mut sweep = Sweep::new(view, lane, &devices, Depth::Everything, Some(scope))?;
         let ledger = Ledger::new(view, lane, devices.len() == 1)?;
         let mut surveyor = Surveyor {
             filter: &view.filter,
             lane,
             ledger,
             steps: Loop::default(),
+            usage: Usage::default(),
+            causes: Default::default(),
             totals: &mut totals,
             kept_gaps,
         };
         while sweep.advance(&mut surveyor)? {}
-        let Surveyor { ledger, steps, .. } = surveyor;
+        let Surveyor { ledger, steps, usage, causes, .. } = surveyor;
+        totals.causes.iter_mut().zip(&causes).for_each(|(all, own)| *all += own);
+        device_rows.push(usage.into_row(lane)?);
         let steps = sweep
             .stepper
             .as_ref()
@@ -164,7 +190,11 @@ pub fn survey<'a>(view: &'a View, kept_gaps: usize) -> Result<Survey<'a>> {
     };
     let mut idle = totals.rows(!loops.is_empty());
     idle.retain(|row| view.filter.keeps_name(row.cause.as_str()));
-    Ok(Survey { verdict, idle, longest_gaps: totals.longest, loops, lead_in })
+    // A lane may have only work without times, or none that passes the filter.
+    if device_rows.iter().any(|row| row.times.is_none()) {
+        device_rows = devices::devices(view)?;
+    }
+    Ok(Survey { verdict, devices: device_rows, idle, longest_gaps: totals.longest, loops, lead_in })
 }
 
 /// Collects the rows of a table from a sweep.
@@ -191,7 +221,8 @@ fn stream<'a, Rows: Collector<'a>>(view: &'a View) -> Result<impl Iterator<Item 
             }
         }
         let Some((lane, devices)) = lanes.next() else { return Ok(None) };
-        current = Some((Some(Sweep::new(view, lane, &devices, Depth::Launches)?), Rows::new(view, lane)));
+        current =
+            Some((Some(Sweep::new(view, lane, &devices, Depth::Launches, None)?), Rows::new(view, lane)));
     };
     Ok(std::iter::from_fn(move || next_row().transpose()))
 }

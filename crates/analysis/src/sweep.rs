@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::thread;
 
+use gpuscope_model::events::Kernel;
 use gpuscope_model::windows::Window;
-use gpuscope_store::Result;
+use gpuscope_store::{Result, Sorted};
 
 use crate::View;
 use crate::idle::calls::{self, CallNames, HostCall};
@@ -13,7 +15,8 @@ use crate::idle::places::{Focus, Places};
 use crate::idle::{Cause, GapRow, Place};
 use crate::lane::{Class, Depth, FARTHEST_NS, Lane, Operation, lane_time_ns};
 use crate::steps::{Phase, Stall, Step, Stepper};
-use crate::work::Timeline;
+
+const LEAST_KERNELS_READ_AHEAD: u64 = 100_000;
 
 /// Takes what a sweep finds, in time order.
 pub(crate) trait Visitor {
@@ -70,7 +73,7 @@ impl Explained<'_, '_> {
 }
 
 pub(crate) struct Sweep<'a> {
-    operations: Timeline<'a, Operation>,
+    operations: Sorted<'a, Operation>,
     pub host: Host<'a>,
     pub names: Arc<CallNames>,
     places: Places<'a>,
@@ -83,16 +86,28 @@ pub(crate) struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(view: &'a View, lane: Lane<'a>, used_devices: &[u32], depth: Depth) -> Result<Self> {
+    /// With `reading`, the rows are read ahead on threads of that scope.
+    pub fn new(
+        view: &'a View,
+        lane: Lane<'a>,
+        used_devices: &[u32],
+        depth: Depth,
+        reading: Option<&'a thread::Scope<'a, '_>>,
+    ) -> Result<Self> {
         let period = |window: &Window| {
             (lane_time_ns(view, window.start_ns), lane_time_ns(view, window.end_ns.unwrap_or(i64::MAX)))
         };
         let windows: VecDeque<_> = lane.part.load::<Window>()?.iter().map(period).collect();
         let names = Arc::new(CallNames::default());
+        let mut operations = lane.operations(view, depth)?;
+        let mut calls = calls::host_calls(view, lane.part, used_devices, names.clone())?;
+        if let Some(scope) = reading.filter(|_| lane.part.row_count::<Kernel>() > LEAST_KERNELS_READ_AHEAD) {
+            (operations, calls) = (operations.read_ahead(scope), calls.read_ahead(scope));
+        }
         Ok(Self {
             stepper: Stepper::find(view, lane)?,
-            operations: lane.operations(view, depth)?,
-            host: Host::new(calls::host_calls(view, lane.part, used_devices, names.clone())?)?,
+            operations,
+            host: Host::new(calls, view.kernel_kinds.len()),
             names,
             places: Places::new(view, lane.part)?,
             windows: Some(windows).filter(|windows| !windows.is_empty()),
@@ -102,11 +117,19 @@ impl<'a> Sweep<'a> {
     }
 
     #[inline]
-    fn explain(&mut self, period: (i64, i64), next: &Operation, is_first_run: bool) -> Result<Gap> {
+    fn explain(
+        &mut self,
+        gap: &mut Gap,
+        period: (i64, i64),
+        next: &Operation,
+        is_first_run: bool,
+    ) -> Result<()> {
         match next.class {
             // A page fault has no launch.
-            Class::Migration if next.launch.is_none() => self.host.explain_migration(period),
-            _ => self.host.explain(period, next.launch, is_first_run),
+            Class::Migration if next.launch.is_none() => {
+                self.host.explain_migration(period).map(|found| *gap = found)
+            }
+            _ => self.host.explain(gap, period, next.launch, is_first_run),
         }
     }
 
@@ -150,33 +173,38 @@ impl<'a> Sweep<'a> {
         self.busy_until_ns.map(|ns| self.host.explain_unlaunched((ns, FARTHEST_NS))).transpose()
     }
 
-    /// Visits one more operation and what goes with it. False at the end.
-    #[inline]
+    /// Visits some more operations and what goes with them. False at the end.
     pub fn advance(&mut self, visitor: &mut impl Visitor) -> Result<bool> {
-        let Some((_, operation)) = self.operations.next().transpose()? else {
+        let (batch, mut gap) = (self.operations.next_batch()?, Gap::default());
+        batch.iter().try_for_each(|(_, operation)| self.visit(operation, &mut gap, visitor))?;
+        if batch.is_empty() {
             let last = self.stepper.as_mut().zip(self.busy_until_ns).and_then(|(steps, ns)| steps.finish(ns));
             last.into_iter().for_each(|step| visitor.step(step));
-            return Ok(false);
-        };
-        let is_first_run = self.host.note_run(&operation);
+        }
+        Ok(!batch.is_empty())
+    }
+
+    #[inline]
+    fn visit(&mut self, operation: &Operation, gap: &mut Gap, visitor: &mut impl Visitor) -> Result<()> {
+        let is_first_run = self.host.note_run(operation);
         if let Some(mut from_ns) = self.busy_until_ns {
             while let Some(period) = self.recorded_part(from_ns, operation.start_ns) {
-                let gap = self.explain(period, &operation, is_first_run)?;
-                self.visit_gap(&gap, &operation, visitor)?;
+                self.explain(gap, period, operation, is_first_run)?;
+                self.visit_gap(gap, operation, visitor)?;
                 from_ns = period.1;
             }
         } else {
             let from_ns =
-                self.host.next_call().map_or(i64::MAX, |call| call.start_ns).min(operation.start_ns);
-            let gap = self.explain((from_ns, operation.start_ns), &operation, is_first_run)?;
-            self.lead_in = Some((gap, self.places.during(gap.focus(Cause::Module))?));
+                self.host.next_call()?.map_or(i64::MAX, |call| call.start_ns).min(operation.start_ns);
+            self.explain(gap, (from_ns, operation.start_ns), operation, is_first_run)?;
+            self.lead_in = Some((*gap, self.places.during(gap.focus(Cause::Module))?));
         }
         let busy_until_ns = self.busy_until_ns.map_or(operation.end_ns, |ns| ns.max(operation.end_ns));
         self.busy_until_ns = Some(busy_until_ns);
-        visitor.operation(&operation, self.stepper.as_ref().map(Stepper::phase));
-        if let Some(step) = self.stepper.as_mut().and_then(|stepper| stepper.add(&operation, busy_until_ns)) {
+        visitor.operation(operation, self.stepper.as_ref().map(Stepper::phase));
+        if let Some(step) = self.stepper.as_mut().and_then(|stepper| stepper.add(operation, busy_until_ns)) {
             visitor.step(step);
         }
-        Ok(true)
+        Ok(())
     }
 }

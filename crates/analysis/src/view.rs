@@ -64,13 +64,21 @@ pub(crate) struct KernelKind {
 }
 
 /// From one process's name ids to positions in [`View::kernel_kinds`].
-pub(crate) struct KindIndex(FxHashMap<u32, usize>);
+pub(crate) struct KindIndex {
+    /// Ids mostly count from 0, and a list is quicker for those.
+    first: Vec<usize>,
+    all: FxHashMap<u32, usize>,
+}
 
 impl KindIndex {
+    fn new(all: FxHashMap<u32, usize>) -> Self {
+        Self { first: (0..=all.len() as u32).map(|id| all.get(&id).copied().unwrap_or(0)).collect(), all }
+    }
+
     /// Position 0 stands for a name that the recording lacks.
     #[inline]
     pub fn of(&self, name_id: u32) -> usize {
-        self.0.get(&name_id).copied().unwrap_or(0)
+        self.first.get(name_id as usize).or_else(|| self.all.get(&name_id)).copied().unwrap_or(0)
     }
 }
 
@@ -109,7 +117,7 @@ impl<'a> View<'a> {
                 (row.name_id, *position)
             };
             let index = part.rows(&["name_id", "name"])?.to_vec()?.into_iter().map(position).collect();
-            kind_indexes.insert(part.id, KindIndex(index));
+            kind_indexes.insert(part.id, KindIndex::new(index));
         }
         let short_names = names::short_names(&full_names.iter().map(|name| &**name).collect::<Vec<_>>());
         let describe = |(full, short): (Text, String)| KernelKind {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
 
 use gpuscope_model::events::{GraphLaunch, Kernel, Shape, Transfer, Work};
-use gpuscope_store::{Part, Result};
+use gpuscope_store::{Part, Result, Sorted};
 
 use crate::View;
 
@@ -30,8 +30,8 @@ pub fn timeline<'a, Item: Send + 'a>(
     part: &Part,
     by: By,
     (work_columns, transfer_columns): (&[&'static str], &[&'static str]),
-    pick: impl Fn(&Work, What) -> Option<Item> + Clone + Sync + 'a,
-) -> Result<Timeline<'a, Item>> {
+    pick: impl Fn(&Work, What) -> Option<Item> + Clone + Send + Sync + 'a,
+) -> Result<Sorted<'a, Item>> {
     detailed_timeline(view, part, by, (work_columns, &[], transfer_columns), move |work, what, _| {
         pick(work, what)
     })
@@ -43,8 +43,8 @@ pub fn detailed_timeline<'a, Item: Send + 'a>(
     part: &Part,
     by: By,
     (work_columns, kernel_columns, transfer_columns): (&[&'static str], &[&'static str], &[&'static str]),
-    pick: impl Fn(&Work, What, Shape) -> Option<Item> + Clone + Sync + 'a,
-) -> Result<Timeline<'a, Item>> {
+    pick: impl Fn(&Work, What, Shape) -> Option<Item> + Clone + Send + Sync + 'a,
+) -> Result<Sorted<'a, Item>> {
     let (key_column, key): (_, fn(&Work) -> Option<i64>) = match by {
         By::Start => ("start_ns", |work| work.start_ns),
         By::Launch => ("launch_ns", |work| work.launch_ns),
@@ -59,15 +59,15 @@ pub fn detailed_timeline<'a, Item: Send + 'a>(
     let kernels = part.rows::<Kernel>(&columns(&[&["name_id"], kernel_columns].concat()))?;
     let transfers = part.rows::<Transfer>(&columns(transfer_columns))?;
     let graphs = part.rows::<GraphLaunch>(&columns(&[]))?;
-    merge(vec![
-        Box::new(kernels.sorted_by(key_column, move |row| {
+    Ok(Sorted::merge(vec![
+        kernels.sorted_by(key_column, move |row| {
             for_kernels(&row.work, What::Kernel(kinds.of(row.name_id)), row.shape)
-        })),
-        Box::new(transfers.sorted_by(key_column, move |row| {
+        }),
+        transfers.sorted_by(key_column, move |row| {
             for_transfers(&row.work, What::Transfer(row), Shape::default())
-        })),
-        Box::new(graphs.sorted_by(key_column, move |row| keyed(&row.work, What::Graph, Shape::default()))),
-    ])
+        }),
+        graphs.sorted_by(key_column, move |row| keyed(&row.work, What::Graph, Shape::default())),
+    ]))
 }
 
 pub fn merge<'a, Item: 'a>(timelines: Vec<Timeline<'a, Item>>) -> Result<Timeline<'a, Item>> {

@@ -155,7 +155,19 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     }
 }
 
+/// Row groups take a few MB each. By default glibc gives each back to the kernel, and faulting in the next one takes
+/// a quarter of a report's time.
+fn keep_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these set two thresholds of the allocator, before there is another thread.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 16 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
+    }
+}
+
 fn main() -> ExitCode {
+    keep_freed_memory();
     run(Arguments::parse().command).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;

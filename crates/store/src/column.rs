@@ -1,5 +1,6 @@
 //! Moves one field of a row type to and from one Parquet column.
 
+use std::any::Any;
 use std::collections::hash_map::Entry;
 
 use gpuscope_model::diagnostic::Severity;
@@ -8,16 +9,19 @@ use gpuscope_model::graphs::NodeKind;
 use gpuscope_model::host::ScopeKind;
 use gpuscope_model::resources::{CacheConfig, StreamKind};
 use gpuscope_model::{Keyword, Text};
-use parquet::column::reader::ColumnReader;
+use parquet::column::reader::ColumnReaderImpl;
 use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
 use parquet::errors::{ParquetError, Result};
+use parquet::file::reader::RowGroupReader;
 use parquet::file::writer::SerializedColumnWriter;
 use rustc_hash::FxHashMap;
+
+use crate::dictionary::Dictionary;
 
 type Stored<T> = <<T as Cell>::Physical as DataType>::T;
 
 /// A type that a column can hold.
-pub trait Cell: Sized + 'static {
+pub trait Cell: Clone + 'static {
     type Physical: DataType;
     const IS_NULLABLE: bool = false;
 
@@ -29,6 +33,12 @@ pub trait Cell: Sized + 'static {
 
     fn null() -> Option<Self> {
         None
+    }
+
+    /// Spares counting references to a text that the field holds already.
+    #[inline]
+    fn assign(&mut self, value: &Self) {
+        self.clone_from(value);
     }
 }
 
@@ -46,6 +56,14 @@ impl<T: Cell> Cell for Option<T> {
 
     fn null() -> Option<Self> {
         Some(None)
+    }
+
+    #[inline]
+    fn assign(&mut self, value: &Self) {
+        match (self, value) {
+            (Some(field), Some(value)) => field.assign(value),
+            (field, _) => field.clone_from(value),
+        }
     }
 }
 
@@ -73,9 +91,27 @@ cells!(Int64Type, |&value, _| value, |&stored, _| Some(stored); i64);
 cells!(Int64Type, |value, _| value.cast_signed(), |stored, _| Some(stored.cast_unsigned()); u64);
 cells!(DoubleType, |&value, _| value, |&stored, _| Some(stored); f64);
 cells!(BoolType, |&value, _| value, |&stored, _| Some(stored); bool);
-cells!(ByteArrayType, |text, known| store_text(text, known), load_text; Text);
 cells!(ByteArrayType, |word, known| store_text(word.as_str(), known), |stored, _| Self::parse(stored.as_utf8().ok()?);
     CopyKind, MemoryKind, MigrationCause, RangeKind, WaitKind, CacheConfig, StreamKind, Severity, ScopeKind, NodeKind);
+
+impl Cell for Text {
+    type Physical = ByteArrayType;
+
+    fn store(&self, stored_texts: &mut StoredTexts) -> Option<ByteArray> {
+        Some(store_text(self, stored_texts))
+    }
+
+    fn load(stored: &ByteArray, texts: &mut Texts) -> Option<Self> {
+        load_text(stored, texts)
+    }
+
+    #[inline]
+    fn assign(&mut self, value: &Self) {
+        if !Self::ptr_eq(self, value) {
+            *self = value.clone();
+        }
+    }
+}
 
 /// By where the text lies in the rows being written, so that a long name is not copied for each row.
 type StoredTexts = FxHashMap<(*const u8, usize), ByteArray>;
@@ -103,7 +139,7 @@ pub trait Column<Row>: Send + Sync {
     fn is_nullable(&self) -> bool;
     fn physical_type(&self) -> parquet::basic::Type;
     fn write(&self, rows: &[Row], writer: &mut SerializedColumnWriter) -> Result<()>;
-    fn reader(&self, chunk: ColumnReader) -> Result<Fill<'_, Row>>;
+    fn reader(&self, group: &dyn RowGroupReader, position: usize) -> Result<Fill<'_, Row>>;
 }
 
 pub struct Field<Get, GetMut> {
@@ -149,31 +185,54 @@ where
         writer.typed::<T::Physical>().write_batch(&values, T::IS_NULLABLE.then_some(&present), None).map(drop)
     }
 
-    fn reader(&self, chunk: ColumnReader) -> Result<Fill<'_, Row>> {
-        let misfit = || {
-            ParquetError::General(format!("column {} holds a value that does not belong there", self.name))
+    fn reader(&self, group: &dyn RowGroupReader, position: usize) -> Result<Fill<'_, Row>> {
+        let mut texts = Texts::default();
+        let Some(Dictionary { entries, positions }) = Dictionary::of(group, position)? else {
+            let chunk = T::Physical::get_column_reader(group.get_column_reader(position)?);
+            return Ok(self.filler(chunk.ok_or_else(|| self.misfit())?, move |field, stored| {
+                T::load(stored, &mut texts).map(|value| *field = value)
+            }));
         };
-        let mut chunk = T::Physical::get_column_reader(chunk).ok_or_else(misfit)?;
-        let (mut values, mut present, mut texts) = (Vec::new(), Vec::new(), Texts::default());
-        Ok(Box::new(move |rows| {
+        let load =
+            |entry: Vec<u8>| T::load((&ByteArray::from(entry) as &dyn Any).downcast_ref()?, &mut texts);
+        let values: Vec<T> =
+            entries.into_iter().map(load).collect::<Option<_>>().ok_or_else(|| self.misfit())?;
+        Ok(self.filler(positions, move |field, &entry| {
+            values.get(entry as usize).map(|value| field.assign(value))
+        }))
+    }
+}
+
+impl<Get, GetMut> Field<Get, GetMut> {
+    fn misfit(&self) -> ParquetError {
+        ParquetError::General(format!("column {} holds a value that does not belong there", self.name))
+    }
+
+    /// `set` gives `None` if the value does not fit.
+    fn filler<'a, Row, T: Cell, Physical: DataType>(
+        &'a self,
+        mut chunk: ColumnReaderImpl<Physical>,
+        mut set: impl FnMut(&mut T, &Physical::T) -> Option<()> + 'a,
+    ) -> Fill<'a, Row>
+    where
+        GetMut: Fn(&mut Row) -> &mut T,
+    {
+        let (mut values, mut present) = (Vec::new(), Vec::new());
+        Box::new(move |rows| {
             values.clear();
             present.clear();
             chunk.read_records(rows.len(), Some(&mut present), None, &mut values)?;
-            if values.len() == rows.len() {
-                for (row, stored) in rows.iter_mut().zip(&values) {
-                    *(self.get_mut)(row) = T::load(stored, &mut texts).ok_or_else(misfit)?;
-                }
-                return Ok(());
-            }
-            let mut values = values.iter();
-            for (index, row) in rows.iter_mut().enumerate() {
-                let cell = match present.get(index) {
-                    Some(0) => T::null(),
-                    _ => values.next().and_then(|stored| T::load(stored, &mut texts)),
-                };
-                *(self.get_mut)(row) = cell.ok_or_else(misfit)?;
-            }
-            Ok(())
-        }))
+            let mut fields = rows.iter_mut().map(&self.get_mut);
+            let filled = if values.len() == fields.len() {
+                fields.zip(&values).try_for_each(|(field, stored)| set(field, stored))
+            } else {
+                let (mut values, mut present) = (values.iter(), present.iter());
+                fields.try_for_each(|field| match present.next() {
+                    Some(0) => T::null().map(|null| *field = null),
+                    _ => set(field, values.next()?),
+                })
+            };
+            filled.ok_or_else(|| self.misfit())
+        })
     }
 }

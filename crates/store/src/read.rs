@@ -1,23 +1,21 @@
 //! Reads one table of one process, a row group at a time.
 
 use std::cmp::Reverse;
-use std::collections::binary_heap::{BinaryHeap, PeekMut};
 use std::fs::File;
 use std::io::Read;
-use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parquet::file::metadata::page_index::RowGroupPageIndex;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::properties::ReaderProperties;
-use parquet::file::reader::RowGroupReader;
 use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::file::statistics::Statistics;
 
 use crate::column::Column;
 use crate::error::{AtPath, Error, Result};
 use crate::manifest::{self, FileSummary};
+use crate::sorted::{Runs, Sorted};
 use crate::tables::Table;
 use crate::threads;
 
@@ -116,7 +114,7 @@ impl<Row: Table> Rows<Row> {
         }
         let mut readers = Vec::new();
         for (position, column) in &self.columns {
-            let fill = group.get_column_reader(*position).and_then(|chunk| column.reader(chunk));
+            let fill = column.reader(&group, *position);
             readers.push((fill.map_err(damaged)?, is_constant(footer.row_group(index).column(*position))));
         }
         let mut batch = Vec::new();
@@ -184,19 +182,20 @@ impl<Row: Table> Rows<Row> {
 
     /// Items in the rising order of an integer column. `pick` gives a row's value of that column,
     /// or `i64::MAX` for a null, with the item. Only row groups that overlap, and a few more, are in memory together.
-    pub fn sorted_by<Item: Send, Pick: Fn(&Row) -> Option<(i64, Item)> + Sync>(
+    pub fn sorted_by<'a, Item: Send + 'a>(
         self,
         column: &str,
-        pick: Pick,
-    ) -> impl Iterator<Item = Result<(i64, Item)>> + use<Row, Item, Pick> {
+        pick: impl Fn(&Row) -> Option<(i64, Item)> + Send + Sync + 'a,
+    ) -> Sorted<'a, Item> {
         self.sorted_with(column, move |(): &mut (), row| pick(row))
     }
 
     /// The same with a memo for each row group, in which `pick` can keep what it has worked out.
-    pub fn sorted_with<Item, Memo, Pick>(self, column: &str, pick: Pick) -> Sorted<Row, Item, Memo, Pick>
-    where
-        Pick: Fn(&mut Memo, &Row) -> Option<(i64, Item)>,
-    {
+    pub fn sorted_with<'a, Item: Send + 'a, Memo: Default>(
+        self,
+        column: &str,
+        pick: impl Fn(&mut Memo, &Row) -> Option<(i64, Item)> + Send + Sync + 'a,
+    ) -> Sorted<'a, Item> {
         let least = |index| {
             let footer = self.footer.as_ref()?;
             match footer.row_group(index).column(position(footer, column)?).statistics()? {
@@ -204,77 +203,47 @@ impl<Row: Table> Rows<Row> {
                 _ => None,
             }
         };
+        // The least key and the index of each group not read yet, the earliest last.
         let mut unread: Vec<_> =
             (0..self.group_count()).map(|index| (least(index).unwrap_or(i64::MIN), index)).collect();
         unread.sort_unstable_by_key(|&place| Reverse(place));
-        let groups = (0..self.group_count()).map(|_| Vec::new().into_iter()).collect();
-        Sorted { rows: self, pick, memo: PhantomData, unread, next_keys: BinaryHeap::new(), groups }
-    }
-}
-
-pub struct Sorted<Row, Item, Memo, Pick> {
-    rows: Rows<Row>,
-    pick: Pick,
-    memo: PhantomData<fn(Memo)>,
-    /// The least key and the index of each group not read yet, the earliest last.
-    unread: Vec<(i64, usize)>,
-    /// The next key of each group that is read and unfinished.
-    next_keys: BinaryHeap<Reverse<(i64, usize)>>,
-    groups: Vec<std::vec::IntoIter<(i64, Item)>>,
-}
-
-impl<Row: Table, Item: Send, Memo: Default, Pick> Sorted<Row, Item, Memo, Pick>
-where
-    Pick: Fn(&mut Memo, &Row) -> Option<(i64, Item)> + Sync,
-{
-    fn read_next_groups(&mut self) -> Result<()> {
-        let count = threads::count().min(MAX_GROUPS_AHEAD);
-        let places = self.unread.split_off(self.unread.len().saturating_sub(count));
-        let (rows, pick) = (&self.rows, &self.pick);
-        let mut found: Vec<Vec<_>> = places.iter().map(|_| Vec::new()).collect();
-        threads::share_out(places.len(), &mut found, |found, place| {
-            let (mut items, mut memo) = (Vec::new(), Memo::default());
-            rows.scan_group(places[place].1, |row| items.extend(pick(&mut memo, row)))?;
-            if !items.is_sorted_by_key(|item| item.0) {
-                items.sort_by_key(|item| item.0);
+        let mut groups = Runs::new(self.group_count());
+        Sorted::new(move |batch| {
+            while unread.last().is_some_and(|&place| groups.next_place().is_none_or(|next| place < next)) {
+                let places =
+                    unread.split_off(unread.len().saturating_sub(threads::count().min(MAX_GROUPS_AHEAD)));
+                let mut found: Vec<Vec<_>> = places.iter().map(|_| Vec::new()).collect();
+                threads::share_out(places.len(), &mut found, |found, place| {
+                    found.push((places[place].1, self.sorted_group(places[place].1, &pick)?));
+                    Ok(())
+                })?;
+                found.into_iter().flatten().for_each(|(index, items)| groups.set(index, items));
             }
-            found.push((places[place].1, items));
-            Ok(())
+            groups.take(unread.last().copied(), batch);
+            Ok(groups.next_place().is_some() || !unread.is_empty())
+        })
+    }
+
+    fn sorted_group<Item, Memo: Default>(
+        &self,
+        index: usize,
+        pick: &impl Fn(&mut Memo, &Row) -> Option<(i64, Item)>,
+    ) -> Result<Vec<(i64, Item)>> {
+        let rows = self.footer.as_ref().map_or(0, |footer| footer.row_group(index).num_rows() as usize);
+        let (mut items, mut memo) = (Vec::with_capacity(rows.min(MAX_ROWS_PER_GROUP)), Memo::default());
+        let (mut last_key, mut is_sorted) = (i64::MIN, true);
+        self.scan_group(index, |row| {
+            if let Some(item) = pick(&mut memo, row) {
+                is_sorted &= std::mem::replace(&mut last_key, item.0) <= item.0;
+                items.push(item);
+            }
         })?;
-        for (index, items) in found.into_iter().flatten() {
-            self.next_keys.extend(items.first().map(|first| Reverse((first.0, index))));
-            self.groups[index] = items.into_iter();
+        if !is_sorted {
+            items.sort_by_key(|item| item.0);
         }
-        Ok(())
-    }
-}
-
-impl<Row: Table, Item: Send, Memo: Default, Pick> Iterator for Sorted<Row, Item, Memo, Pick>
-where
-    Pick: Fn(&mut Memo, &Row) -> Option<(i64, Item)> + Sync,
-{
-    type Item = Result<(i64, Item)>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        while self
-            .unread
-            .last()
-            .is_some_and(|&unread| self.next_keys.peek().is_none_or(|next| unread < next.0))
-        {
-            if let Err(error) = self.read_next_groups() {
-                return Some(Err(error));
-            }
+        if items.len() < rows / 2 {
+            items.shrink_to_fit();
         }
-        let mut top = self.next_keys.peek_mut()?;
-        let group = &mut self.groups[top.0.1];
-        let item = group.next();
-        match group.as_slice().first() {
-            Some((key, _)) => top.0.0 = *key,
-            None => {
-                *group = Vec::new().into_iter();
-                PeekMut::pop(top);
-            }
-        }
-        item.map(Ok)
+        Ok(items)
     }
 }

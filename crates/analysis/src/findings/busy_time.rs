@@ -1,9 +1,7 @@
 //! Claims on the time in which the GPU was busy. An operation can give up only the time in which it ran alone.
 
-use rustc_hash::FxHashMap;
-
 use super::Rule;
-use super::claim::{Claims, Piece, Subject};
+use super::claim::{Claims, Piece, Sampler, Subject};
 use super::copies::{self, PinnedRate, Pipeline};
 use crate::View;
 use crate::lane::{Class, Fit, Operation, Size};
@@ -51,13 +49,15 @@ pub struct BusyTime<'a> {
     /// Claims on the work since the GPU last ran dry, and whether there are any.
     pub pending: Claims,
     pub has_pending: bool,
+    samplers: [Sampler; Rule::ALL.len()],
     pub busy_ns: i64,
     pub compute_ns: i64,
     /// Computing with no communication beside it, and the reverse.
     pub bare_compute_ns: i64,
     pub exposed_communication_ns: i64,
     pub collectives: u64,
-    is_tuned: FxHashMap<u32, bool>,
+    /// By kernel, once it has been asked.
+    is_tuned: Vec<Option<bool>>,
 }
 
 impl<'a> BusyTime<'a> {
@@ -70,12 +70,13 @@ impl<'a> BusyTime<'a> {
             pipeline: Pipeline::default(),
             pending: Claims::default(),
             has_pending: false,
+            samplers: Default::default(),
             busy_ns: 0,
             compute_ns: 0,
             bare_compute_ns: 0,
             exposed_communication_ns: 0,
             collectives: 0,
-            is_tuned: FxHashMap::default(),
+            is_tuned: vec![None; view.kernel_kinds.len()],
         }
     }
 
@@ -104,8 +105,11 @@ impl<'a> BusyTime<'a> {
         while let Some(end_ns) = self.running.last().map(|first| first.operation.end_ns) {
             self.pass(end_ns.min(to_ns) - self.now_ns);
             self.now_ns = end_ns.min(to_ns);
-            let Some(ended) = self.running.pop_if(|_| end_ns <= to_ns) else { break };
-            self.retire(&ended, claims);
+            if end_ns > to_ns {
+                break;
+            }
+            self.retire_first(claims);
+            self.running.pop();
         }
     }
 
@@ -131,7 +135,11 @@ impl<'a> BusyTime<'a> {
         let place = self.running.partition_point(|running| running.operation.end_ns > operation.end_ns);
         let started =
             Running { operation: *operation, alone_ns: 0, is_steady, has_faulted: false, follows_small_copy };
-        self.running.insert(place, started);
+        if place == self.running.len() {
+            self.running.push(started)
+        } else {
+            self.running.insert(place, started)
+        }
     }
 
     pub fn running_kernel(&self) -> Option<u32> {
@@ -151,7 +159,7 @@ impl<'a> BusyTime<'a> {
         if !(1..=HIGHEST_LOW_OCCUPANCY_PCT).contains(&fit.occupancy_pct) || fit.is_tiled {
             return None;
         }
-        let is_tuned = *self.is_tuned.entry(code).or_insert_with(|| {
+        let is_tuned = *self.is_tuned[code as usize].get_or_insert_with(|| {
             let name = self.view.kernel_kinds[code as usize].name.full.to_lowercase();
             TUNED_KERNELS.iter().any(|part| name.contains(part))
         });
@@ -165,14 +173,19 @@ impl<'a> BusyTime<'a> {
     #[inline]
     pub fn claim_later(&mut self, rule: Rule, piece: Piece) {
         if piece.saving_ns > 0.0 {
-            self.pending[rule].add(piece);
+            self.pending[rule].add_sampled(piece, &mut self.samplers[rule as usize]);
             self.has_pending = true;
         }
     }
 
     #[inline]
-    fn retire(&mut self, ended: &Running, claims: &mut Claims) {
-        let Running { ref operation, is_steady, .. } = *ended;
+    fn retire_first(&mut self, claims: &mut Claims) {
+        let Some(ended) = self.running.last() else { return };
+        let (operation, is_steady) = (&ended.operation, ended.is_steady);
+        if ended.has_faulted || operation.class == Class::Compute && !matches!(operation.size, Size::Fit(_)) {
+            return;
+        }
+        let (operation, follows_small_copy) = (&{ *operation }, ended.follows_small_copy);
         let (alone_ns, duration_ns) = (ended.alone_ns as f64, operation.duration_ns().max(1) as f64);
         let piece = |observed_ns, saving_ns, subject| Piece {
             start_ns: operation.start_ns,
@@ -182,7 +195,6 @@ impl<'a> BusyTime<'a> {
             subject: Some(subject),
         };
         match (operation.class, operation.size) {
-            _ if ended.has_faulted => {}
             (Class::Compute, Size::Fit(fit)) => {
                 if let Some((rule, share)) = self.judge_shape(operation.code, fit) {
                     let saving_ns = alone_ns * (1.0 - share.max(SHORTEST_KERNEL_NS / duration_ns));
@@ -201,7 +213,7 @@ impl<'a> BusyTime<'a> {
                 let saving_ns = (alone_ns - bytes as f64 / self.rate.bytes_per_ns).max(0.0);
                 let copy = piece(alone_ns, saving_ns, Subject::Copy(operation.class, bytes));
                 // A lone small download is how a host reads a result, and is a wait.
-                if operation.class == Class::Upload || ended.follows_small_copy {
+                if operation.class == Class::Upload || follows_small_copy {
                     claims[Rule::SmallCopies].add(copy);
                 }
             }

@@ -17,6 +17,21 @@ const MAX_KEYS: usize = 4096;
 /// A place is looked up each time that a claim has grown by this share, which bounds the cost of long runs.
 const PLACED_SHARE: f64 = 1.0 / 2048.0;
 
+/// Picks the pieces that stand for those since the last one.
+#[derive(Clone, Copy, Default)]
+pub struct Sampler {
+    all_ns: f64,
+    unpicked_ns: f64,
+}
+
+impl Sampler {
+    #[inline]
+    fn add(&mut self, ns: f64) -> Option<f64> {
+        (self.all_ns, self.unpicked_ns) = (self.all_ns + ns, self.unpicked_ns + ns);
+        (self.unpicked_ns >= self.all_ns * PLACED_SHARE).then(|| std::mem::take(&mut self.unpicked_ns))
+    }
+}
+
 /// Weights by key.
 #[derive(Clone)]
 pub struct Weights<Key> {
@@ -57,7 +72,9 @@ impl<Key: Clone + Eq + Hash> Weights<Key> {
 
     /// Empties `other` into this.
     pub fn absorb(&mut self, other: &mut Self, factor: f64) {
-        other.by_key.drain().for_each(|(key, (weight, _))| self.add(&key, weight * factor));
+        if !other.by_key.is_empty() {
+            other.by_key.drain().for_each(|(key, (weight, _))| self.add(&key, weight * factor));
+        }
     }
 }
 
@@ -94,9 +111,9 @@ pub struct Claim {
     pub subjects: Weights<Subject>,
     pub ranges: Weights<Text>,
     pub operators: Weights<Text>,
-    /// What has been given a place, and what has come since.
+    /// What has been given a place.
     pub placed_ns: f64,
-    unplaced_ns: f64,
+    sampler: Sampler,
 }
 
 impl Claim {
@@ -104,6 +121,15 @@ impl Claim {
     pub fn add(&mut self, piece: Piece) {
         self.count_only(piece);
         piece.subject.iter().for_each(|subject| self.subjects.add(subject, piece.saving_ns));
+    }
+
+    /// For a claim that is emptied again and again. `sampler` lasts, and says when to note the subject.
+    #[inline]
+    pub fn add_sampled(&mut self, piece: Piece, sampler: &mut Sampler) {
+        self.count_only(piece);
+        if let (Some(weight), Some(subject)) = (sampler.add(piece.saving_ns), &piece.subject) {
+            self.subjects.add(subject, weight);
+        }
     }
 
     #[inline]
@@ -121,9 +147,7 @@ impl Claim {
             return Ok(());
         }
         self.count_only(piece);
-        self.unplaced_ns += piece.saving_ns;
-        if self.unplaced_ns >= self.saving_ns * PLACED_SHARE {
-            let weight = std::mem::take(&mut self.unplaced_ns);
+        if let Some(weight) = self.sampler.add(piece.saving_ns) {
             piece.subject.iter().for_each(|subject| self.subjects.add(subject, weight));
             self.note_place(&place()?, weight);
         }

@@ -158,11 +158,16 @@ impl Pipeline {
         // The computing before the first round is taken to be like that between two rounds.
         let between_ns = (self.computed_ns.1 - self.computed_ns.0.unwrap_or(0)) as f64;
         let compute_ns = between_ns * self.rounds as f64 / (self.rounds - 1) as f64;
-        let hidden_ns = hideable_ns(copies, compute_ns);
         let copy_ns = copies.upload_ns + copies.download_ns;
         // A program that already overlaps its copies is streaming data that differs.
         let is_serial = copy_ns - copies.exposed_ns < compute_ns / 2.0;
-        let repeated_ns = match self.repeated_bytes().filter(|_| is_serial) {
+        let repeated = self.repeated_bytes().filter(|_| is_serial);
+        let hidden_ns = match repeated {
+            // Data that goes back and forth for so little work had better stay than travel both ways at once.
+            Some((_, true)) if compute_ns * 4.0 < copy_ns => compute_ns.min(copies.exposed_ns),
+            _ => hideable_ns(copies, compute_ns),
+        };
+        let repeated_ns = match repeated {
             Some((_, true)) => copies.exposed_ns - hidden_ns,
             Some((_, false)) => (copies.exposed_ns - hidden_ns) * copies.upload_ns / copy_ns,
             None => 0.0,

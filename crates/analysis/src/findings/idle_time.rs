@@ -12,8 +12,8 @@ use crate::lane::{Class, LEAST_SHAPED_KERNEL_NS, Operation};
 use crate::steps::Phase;
 use crate::sweep::Explained;
 
-/// Tracing adds about a third to a launch call, up to this. That time is not there without a profiler.
-const MOST_TRACING_COST_NS: i64 = 3_000;
+/// What tracing adds to a migration, and at most to a launch call, of which it is about a third.
+pub const MOST_TRACING_COST_NS: i64 = 3_000;
 /// A call takes up to this long to notice that the GPU is done. Beyond it, it waits for something else.
 const LONGEST_WAKING_NS: i64 = 100_000;
 /// A launched operation that takes longer to start waits for something other than the GPU's scheduler.

@@ -6,6 +6,7 @@ use gpuscope_store::Result;
 
 use super::busy_time::ON_GPU;
 use super::{Finding, LEAST_SHARE, Rule, sharing, words};
+use crate::idle::Place;
 use crate::{Lane, View};
 
 /// A lane with less than this share of the work of the busiest does not set the pace, however long it lives.
@@ -35,6 +36,8 @@ pub struct Outcome<'a> {
     pub compute_ns: i64,
     /// Idle while the host was away from CUDA.
     pub host_ns: i64,
+    /// The host's own work that removing waits would hide, and where it is.
+    pub work_after_waits: (f64, Place),
     pub collectives: u64,
     /// In collective kernels with no computing beside them, or idle in MPI.
     pub communicating_ns: i64,

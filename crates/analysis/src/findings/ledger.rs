@@ -5,7 +5,7 @@ use gpuscope_store::Result;
 use super::busy_time::{BusyTime, ON_GPU};
 use super::claim::{Claims, Piece, Subject};
 use super::copies::{self, PINNING_NS_PER_BYTE, PinnedRate};
-use super::idle_time::{IdleTime, LEAST_REPEATS};
+use super::idle_time::{IdleTime, LEAST_REPEATS, MOST_TRACING_COST_NS};
 use super::job::{Candidate, Outcome};
 use super::migrations::{Migrated, Stalls};
 use super::streams::Streams;
@@ -129,17 +129,18 @@ impl<'a> Ledger<'a> {
         self.idle_ns += gap.duration_ns();
         self.note_waiting(gap);
         let by_host_ns = gap.duration_ns() - gap.causes[Cause::Queued] - gap.causes[Cause::Unknown];
-        let Some(previous) = self.previous.filter(|_| by_host_ns > 0 || gap.duration_ns() > BACK_TO_BACK_NS)
-        else {
+        if by_host_ns <= 0 && gap.duration_ns() <= BACK_TO_BACK_NS {
             return Ok(());
-        };
+        }
         self.mpi_ns += gap.causes[Cause::Mpi];
         self.host_ns += gap.causes[Cause::Host];
         let lead_ns = if by_host_ns > 0 { self.settle(by_host_ns, gap.end_ns) } else { 0 };
-        if self.stalls.continues_with(next) {
-            return Ok(());
+        match &self.previous {
+            Some(previous) if !self.stalls.continues_with(next) => {
+                self.idle.claim(explained, [previous, next], lead_ns, &mut self.claims)
+            }
+            _ => Ok(()),
         }
-        self.idle.claim(explained, [&previous, next], lead_ns, &mut self.claims)
     }
 
     #[inline]
@@ -160,7 +161,7 @@ impl<'a> Ledger<'a> {
             self.claims[Rule::UnifiedThrashing].add(Piece {
                 start_ns: operation.start_ns,
                 observed_ns: stall_ns,
-                saving_ns: stall_ns * self.migrated.repeated_share(),
+                saving_ns: (stall_ns - MOST_TRACING_COST_NS as f64) * self.migrated.repeated_share(),
                 is_steady: self.is_steady,
                 subject: self.busy.running_kernel().map(|code| Subject::Kernel(code, None)),
             });
@@ -274,6 +275,7 @@ impl<'a> Ledger<'a> {
             busy_ns: self.busy.busy_ns,
             compute_ns: self.busy.compute_ns,
             host_ns: self.host_ns,
+            work_after_waits: (self.idle.after_waits.saving_ns, self.idle.after_waits.place()),
             collectives: self.busy.collectives,
             communicating_ns: self.busy.exposed_communication_ns + self.mpi_ns,
             candidates: Rule::ALL.into_iter().filter_map(candidate).collect(),

@@ -383,6 +383,13 @@ pub fn straggler(late: &[&Outcome], slowest: &Outcome, usual: &Outcome) -> Findi
         units::duration(slowest.communicating_ns),
         units::duration(usual.communicating_ns),
     );
-    let place = fault.map(|fault| fault.finding.place.clone()).unwrap_or_default();
+    // All ranks wait in the same places. What sets this one apart is its work between the waits.
+    let (work_ns, work_place) = &slowest.work_after_waits;
+    let place = match fault {
+        Some(fault) if fault.finding.rule == Rule::FrequentWaits && work_ns * 2.0 > fault.saving_ns => {
+            work_place.clone()
+        }
+        _ => fault.map(|fault| fault.finding.place.clone()).unwrap_or_default(),
+    };
     Finding { ranks, place, ..unpriced(Rule::StragglerRank, slowest.lane, evidence, advice) }
 }

@@ -82,8 +82,38 @@ impl Parts {
         }
     }
 
-    /// For each recorded node, its position among the measured ones. The driver may renumber the nodes of a child
-    /// graph. Such a node is still known if it alone has that kernel's name, on both sides.
+    /// The driver moves the nodes of child graphs into the outer one, under new ids in the order of the old.
+    fn match_in_order(&self, view: &View, matches: &mut [Option<usize>], is_taken: &mut [bool]) {
+        let is_timed = |node: &GraphNode| {
+            node.parent.is_some()
+                && matches!(node.kind, Some(NodeKind::Kernel | NodeKind::Copy | NodeKind::Memset))
+        };
+        let mut recorded: Vec<usize> =
+            (0..self.nodes.len()).filter(|&at| matches[at].is_none() && is_timed(&self.nodes[at])).collect();
+        recorded.sort_by_key(|&at| self.nodes[at].graph_node);
+        let with_id = |(key, &position): (&NodeKey, &usize)| match *key {
+            NodeKey::Id(id) if !is_taken[position] => Some((id, position)),
+            _ => None,
+        };
+        let mut measured: Vec<(u64, usize)> = self.positions.iter().filter_map(with_id).collect();
+        measured.sort_unstable();
+        let pairs = || recorded.iter().copied().zip(measured.iter().map(|&(_, position)| position));
+        let agree = |(at, position): (usize, usize)| {
+            let node = &self.nodes[at];
+            self.measured[position].labels.iter().any(|label| match *label {
+                Label::Kernel(kind) => {
+                    node.name.as_ref().is_none_or(|name| *name == view.kernel_kinds[kind].name.full)
+                }
+                _ => node.kind != Some(NodeKind::Kernel),
+            })
+        };
+        if recorded.len() == measured.len() && pairs().all(agree) {
+            pairs().for_each(|(at, position)| (matches[at], is_taken[position]) = (Some(position), true));
+        }
+    }
+
+    /// For each recorded node, its position among the measured ones. Where the order does not tell, as when a node
+    /// is disabled, one in a child graph is still known if it alone has that kernel's name, on both sides.
     fn matches(&self, view: &View) -> Vec<Option<usize>> {
         let mut is_taken = vec![false; self.measured.len()];
         let by_id = |node: &GraphNode| {
@@ -91,6 +121,7 @@ impl Parts {
             position.filter(|&position| !std::mem::replace(&mut is_taken[position], true))
         };
         let mut matches: Vec<Option<usize>> = self.nodes.iter().map(by_id).collect();
+        self.match_in_order(view, &mut matches, &mut is_taken);
         let mut namesakes: FxHashMap<&Text, (Vec<usize>, Vec<usize>)> = FxHashMap::default();
         for (position, node) in self.nodes.iter().enumerate() {
             if let (None, Some(_), Some(name)) = (matches[position], node.parent, &node.name) {

@@ -6,18 +6,20 @@ use gpuscope_model::Text;
 use gpuscope_model::events::Call;
 use gpuscope_model::host::MpiCall;
 use gpuscope_model::resources::Context;
-use gpuscope_store::{Part, Result};
+use gpuscope_store::{Part, Result, Sorted};
 use rustc_hash::FxHashMap;
 
 use crate::View;
+use crate::by_name::ByName;
 use crate::lane::lane_time_ns;
-use crate::work::{self, Timeline};
 
 /// Most queries are shorter. Leaving such calls out makes `--api all` give the same causes as the default.
 const LEAST_OTHER_CALL_NS: i64 = 20_000;
 /// An asynchronous copy that takes longer to return has blocked, as those of pageable memory do.
 const LEAST_BLOCKED_COPY_NS: i64 = 30_000;
 
+/// As wide as its neighbours in a call, which is then copied in whole words.
+#[repr(u64)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Launch,
@@ -168,15 +170,12 @@ impl Creations {
     }
 }
 
-/// By where the name's text lies. The name is kept, so that no other comes to lie there.
-type KnownNames = FxHashMap<usize, (Text, CallName, (Purpose, bool))>;
-
 pub(crate) fn host_calls<'a>(
     view: &'a View,
     part: &Part,
     used_devices: &[u32],
     names: Arc<CallNames>,
-) -> Result<Timeline<'a, HostCall>> {
+) -> Result<Sorted<'a, HostCall>> {
     const COLUMNS: [&str; 4] = ["start_ns", "duration_ns", "thread", "name"];
     let timed = move |start_ns: i64, duration_ns: i64, thread, name, purpose| {
         let end_ns = lane_time_ns(view, start_ns.saturating_add(duration_ns.max(0)));
@@ -185,10 +184,9 @@ pub(crate) fn host_calls<'a>(
     };
     let creations = Creations::new(part, used_devices)?;
     let mpi_names = names.clone();
-    let cuda = move |known: &mut KnownNames, call: &Call| {
-        let &mut (_, name, (mut purpose, matters_if_short)) = known
-            .entry(call.name.as_ptr().addr())
-            .or_insert_with(|| (call.name.clone(), names.number(&call.name), purpose_of(&call.name)));
+    let cuda = move |known: &mut ByName<(CallName, (Purpose, bool))>, call: &Call| {
+        let &mut (name, (mut purpose, matters_if_short)) =
+            known.entry(&call.name, || (names.number(&call.name), purpose_of(&call.name)));
         if call.duration_ns >= LEAST_OTHER_CALL_NS {
             if purpose == Purpose::AsyncCopy && call.duration_ns >= LEAST_BLOCKED_COPY_NS {
                 purpose = Purpose::BlockingCopy;
@@ -211,10 +209,10 @@ pub(crate) fn host_calls<'a>(
             purpose,
         )
     };
-    work::merge(vec![
-        Box::new(part.rows::<Call>(&COLUMNS)?.sorted_with("start_ns", cuda)),
-        Box::new(part.rows::<MpiCall>(&COLUMNS)?.sorted_by("start_ns", mpi)),
-    ])
+    Ok(Sorted::merge(vec![
+        part.rows::<Call>(&COLUMNS)?.sorted_with("start_ns", cuda),
+        part.rows::<MpiCall>(&COLUMNS)?.sorted_by("start_ns", mpi),
+    ]))
 }
 
 #[cfg(test)]

@@ -1,13 +1,12 @@
 //! Splits an idle period among its causes, by what the thread that launched the next operation was doing.
 
-use gpuscope_store::Result;
+use gpuscope_store::{Result, Sorted};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::calls::{CallName, HostCall, Purpose};
 use super::places::Focus;
 use super::{Cause, Causes};
-use crate::lane::{Class, Launch, Operation};
-use crate::work::Timeline;
+use crate::lane::{Class, Launch, Operation, TRANSFER_CODES};
 
 /// Without a CUDA call for longer, the host is doing something other than preparing the next launch.
 const LEAST_AWAY_NS: i64 = 200_000;
@@ -26,7 +25,7 @@ pub(crate) struct Gap {
     pub start_ns: i64,
     pub end_ns: i64,
     pub causes: Causes,
-    /// The longest stretch of each cause, and the call that it was in.
+    /// The longest stretch of each cause, and the call that it was in. It holds only for causes that have time.
     longest: [(i64, i64, Option<CallName>); Cause::ALL.len()],
     thread: Option<u32>,
     /// The part of `copy` in a call that had begun before the gap.
@@ -49,25 +48,38 @@ impl Gap {
         self.end_ns - self.start_ns
     }
 
+    /// Leaves the stretches alone, since clearing them would cost as much as explaining a gap.
+    #[inline]
+    fn reset(&mut self, (start_ns, end_ns): (i64, i64)) {
+        (self.start_ns, self.end_ns, self.causes) = (start_ns, end_ns, Causes::default());
+        (self.thread, self.blocker, self.has_free) = (None, None, false);
+        (self.earlier_copy_ns, self.extra_context_ns, self.before_load_ns, self.launch_call_ns) =
+            (0, 0, 0, 0);
+    }
+
+    fn longest(&self, cause: Cause) -> (i64, i64, Option<CallName>) {
+        if self.causes[cause] > 0 { self.longest[cause as usize] } else { Default::default() }
+    }
+
     #[inline]
     fn add(&mut self, cause: Cause, from_ns: i64, to_ns: i64, call: Option<CallName>) {
         if to_ns > from_ns {
-            self.causes[cause] += to_ns - from_ns;
             let longest = &mut self.longest[cause as usize];
-            if to_ns - from_ns > longest.1 - longest.0 {
+            if self.causes[cause] == 0 || to_ns - from_ns > longest.1 - longest.0 {
                 *longest = (from_ns, to_ns, call);
             }
+            self.causes[cause] += to_ns - from_ns;
         }
     }
 
     /// Where to look for the range and operator of a cause.
     pub fn focus(&self, cause: Cause) -> Focus {
-        let (from_ns, to_ns, _) = self.longest[cause as usize];
+        let (from_ns, to_ns, _) = self.longest(cause);
         Focus { from_ns, to_ns, thread: self.thread }
     }
 
     pub fn call(&self, cause: Cause) -> Option<CallName> {
-        self.longest[cause as usize].2
+        self.longest(cause).2
     }
 }
 
@@ -102,8 +114,7 @@ struct Thread {
 }
 
 pub(crate) struct Host<'a> {
-    calls: Timeline<'a, HostCall>,
-    next: Option<HostCall>,
+    calls: Sorted<'a, HostCall>,
     /// The thread of the last launch, kept apart because it seldom changes.
     current: (Option<u32>, Thread),
     others: FxHashMap<u32, Thread>,
@@ -116,12 +127,13 @@ pub(crate) struct Host<'a> {
     pub has_waited: bool,
     /// The kernels that each context has run.
     loaded: FxHashSet<(u32, u32)>,
+    /// By kernel, the context of its last run.
+    last_contexts: Vec<Option<u32>>,
 }
 
 impl<'a> Host<'a> {
-    pub fn new(mut calls: Timeline<'a, HostCall>) -> Result<Self> {
-        Ok(Self {
-            next: calls.next().transpose()?.map(|entry| entry.1),
+    pub fn new(calls: Sorted<'a, HostCall>, kernel_kinds: usize) -> Self {
+        Self {
             calls,
             current: (None, Thread::default()),
             others: FxHashMap::default(),
@@ -131,18 +143,19 @@ impl<'a> Host<'a> {
             at_last_gap: (i64::MIN, 0, 0),
             has_waited: false,
             loaded: FxHashSet::default(),
-        })
+            last_contexts: vec![None; kernel_kinds.min(TRANSFER_CODES as usize)],
+        }
     }
 
     /// When the next call that has not been looked at starts, and on which thread.
-    pub fn next_call(&self) -> Option<HostCall> {
-        self.next
+    pub fn next_call(&mut self) -> Result<Option<HostCall>> {
+        Ok(self.calls.peek()?.map(|entry| entry.1))
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_call_before(&mut self, time_ns: i64) -> Result<Option<HostCall>> {
-        let Some(call) = self.next.filter(|call| call.start_ns < time_ns) else { return Ok(None) };
-        self.next = self.calls.next().transpose()?.map(|entry| entry.1);
+        let Some(&(_, call)) = self.calls.peek()?.filter(|next| next.0 < time_ns) else { return Ok(None) };
+        self.calls.pass();
         let thread = match self.current.0 == Some(call.thread) {
             true => &mut self.current.1,
             false => self.others.entry(call.thread).or_default(),
@@ -174,11 +187,14 @@ impl<'a> Host<'a> {
     /// Says whether this is a kernel's first run in its context.
     #[inline]
     pub fn note_run(&mut self, operation: &Operation) -> bool {
-        operation.class != Class::Upload
+        let last = self.last_contexts.get_mut(operation.code as usize);
+        last.is_none_or(|last| last.replace(operation.context) != Some(operation.context))
+            && operation.class != Class::Upload
             && operation.class != Class::Download
             && self.loaded.insert((operation.context, operation.code))
     }
 
+    #[inline]
     fn add_call(gap: &mut Gap, call: HostCall, from_ns: i64, may_load: bool) {
         let to_ns = call.end_ns.min(gap.end_ns);
         let length_ns = (to_ns - from_ns).max(0);
@@ -201,6 +217,7 @@ impl<'a> Host<'a> {
     }
 
     /// A stretch without calls on the thread. `quiet_since_ns` is when the last call of any thread ended.
+    #[inline]
     fn add_quiet(gap: &mut Gap, from_ns: i64, to_ns: i64, quiet_since_ns: Option<i64>) -> Cause {
         let is_away = to_ns - quiet_since_ns.map_or(from_ns, |ns| ns.min(from_ns)) >= LEAST_AWAY_NS;
         let cause = if is_away { Cause::Host } else { Cause::LateLaunch };
@@ -246,8 +263,14 @@ impl<'a> Host<'a> {
 
     /// Gaps come in time order. `launch` is that of the operation which ends this one.
     #[inline]
-    pub fn explain(&mut self, period: (i64, i64), launch: Option<Launch>, is_first_run: bool) -> Result<Gap> {
-        let mut gap = Gap { start_ns: period.0, end_ns: period.1, ..Gap::default() };
+    pub fn explain(
+        &mut self,
+        gap: &mut Gap,
+        period: (i64, i64),
+        launch: Option<Launch>,
+        is_first_run: bool,
+    ) -> Result<()> {
+        gap.reset(period);
         while self.take_call_before(gap.start_ns)?.is_some() {}
         let (last_end_ns, blocked_ns, held_up_ns) = self.at_last_gap;
         gap.blocked_ns = self.blocked.until(gap.start_ns) - blocked_ns;
@@ -255,10 +278,13 @@ impl<'a> Host<'a> {
         if let Some(launch) = launch {
             self.follow(launch.thread);
             gap.thread = Some(launch.thread);
-            let earlier_blocker = self.current.1.blocker;
-            let ready_ns = self.add_calls(&mut gap, launch, is_first_run)?;
-            let blockers = [earlier_blocker, self.current.1.blocker];
-            gap.blocker = blockers.into_iter().flatten().find(|call| call.end_ns > last_end_ns);
+            let recent_blocker =
+                |host: &Self| host.current.1.blocker.filter(|call| call.end_ns > last_end_ns);
+            gap.blocker = recent_blocker(self);
+            let ready_ns = self.add_calls(gap, launch, is_first_run)?;
+            if gap.blocker.is_none() {
+                gap.blocker = recent_blocker(self);
+            }
             let was_waiting = ready_ns <= gap.start_ns && gap.duration_ns() <= BACK_TO_BACK_NS;
             let is_prompt = !was_waiting && gap.end_ns - ready_ns <= LAUNCH_LATENCY_NS;
             let cause = if is_prompt { Cause::LateLaunch } else { Cause::Queued };
@@ -268,13 +294,15 @@ impl<'a> Host<'a> {
             gap.add(Cause::Unknown, gap.start_ns, gap.end_ns, None);
         }
         self.at_last_gap = (gap.end_ns, self.blocked.until(gap.end_ns), self.held_up.until(gap.end_ns));
-        Ok(gap)
+        Ok(())
     }
 
     /// The same for a period that no launch ends, by what the last thread to launch did, or else the next to call.
     pub fn explain_unlaunched(&mut self, period: (i64, i64)) -> Result<Gap> {
-        let thread = self.current.0.or(self.next.map(|call| call.thread));
-        self.explain(period, thread.map(|thread| Launch { start_ns: period.1, thread }), false)
+        let thread = self.current.0.or(self.next_call()?.map(|call| call.thread));
+        let mut gap = Gap::default();
+        self.explain(&mut gap, period, thread.map(|thread| Launch { start_ns: period.1, thread }), false)?;
+        Ok(gap)
     }
 
     /// Between migrations, the host is faulting on the next pages.

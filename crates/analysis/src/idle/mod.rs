@@ -84,10 +84,14 @@ impl Causes {
     /// Of equals, the first.
     #[inline]
     pub fn largest(&self) -> Cause {
-        Cause::ALL
-            .into_iter()
-            .reduce(|best, next| if self[next] > self[best] { next } else { best })
-            .unwrap_or(Cause::Unknown)
+        let most_ns = self.0.into_iter().fold(i64::MIN, i64::max);
+        Cause::ALL.into_iter().find(|&cause| self[cause] == most_ns).unwrap_or(Cause::Unknown)
+    }
+
+    /// For the gaps of one lane, whose sum cannot overflow.
+    #[inline]
+    pub(crate) fn add_gap(&mut self, gap: &Self) {
+        self.0.iter_mut().zip(&gap.0).for_each(|(sum, ns)| *sum += ns);
     }
 
     pub fn total_ns(&self) -> i64 {

@@ -1,15 +1,12 @@
 //! Which range and operator the host was in, for periods that are asked for in time order.
 
-use std::iter::Peekable;
-
 use gpuscope_model::Text;
 use gpuscope_model::events::{Range, RangeKind};
 use gpuscope_model::host::{Scope, ScopeKind};
-use gpuscope_store::{Part, Result};
+use gpuscope_store::{Part, Result, Sorted};
 
 use crate::View;
 use crate::lane::lane_time_ns;
-use crate::work::{self, Timeline};
 
 /// Far above any real nesting. It bounds the cost of ranges that a program opens and never closes.
 const MAX_OPEN_SPANS: usize = 512;
@@ -67,7 +64,7 @@ impl Span {
 }
 
 pub(crate) struct Places<'a> {
-    ahead: Peekable<Timeline<'a, Span>>,
+    ahead: Sorted<'a, Span>,
     open: Vec<Span>,
 }
 
@@ -91,10 +88,7 @@ impl<'a> Places<'a> {
                 &scope.name,
             )
         });
-        Ok(Self {
-            ahead: work::merge(vec![Box::new(ranges), Box::new(scopes)])?.peekable(),
-            open: Vec::new(),
-        })
+        Ok(Self { ahead: Sorted::merge(vec![ranges, scopes]), open: Vec::new() })
     }
 
     /// No period may start before the end of the one asked for last.
@@ -111,10 +105,9 @@ impl<'a> Places<'a> {
             span.end_ns > focus.to_ns
         };
         self.open.retain(&mut consider);
-        while let Some(next) =
-            self.ahead.next_if(|next| !next.as_ref().is_ok_and(|next| next.0 >= focus.to_ns))
+        while self.ahead.peek()?.is_some_and(|next| next.0 < focus.to_ns)
+            && let Some((_, span)) = self.ahead.next().transpose()?
         {
-            let span = next?.1;
             if consider(&span) {
                 if self.open.len() == MAX_OPEN_SPANS {
                     self.open.drain(..MAX_OPEN_SPANS / 2);

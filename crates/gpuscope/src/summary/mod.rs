@@ -10,7 +10,7 @@ use gpuscope_analysis::devices::DeviceRow;
 use gpuscope_analysis::idle::Cause;
 use gpuscope_analysis::survey::{self, LeadIn, Survey};
 use gpuscope_analysis::{
-    View, communication, copies, counters, devices, diagnostics, functions, host, kernels, ranges, resources,
+    View, communication, copies, counters, diagnostics, functions, host, kernels, ranges, resources,
 };
 use gpuscope_model::host::ScopeKind;
 use gpuscope_model::{shell, units};
@@ -109,14 +109,13 @@ fn start<'scope, T: Send + 'scope>(
 pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()> {
     // All is read before anything is printed, so that a damaged recording gives only its error.
     let mut problems = diagnostics::diagnostics(view)?;
-    let (mut survey, devices, api, ranges, operators, kernels) = thread::scope(|scope| {
+    let (mut survey, api, ranges, operators, kernels) = thread::scope(|scope| {
         let survey = start(scope, || survey::survey(view, top.min(FEW_ROWS)));
-        let devices = start(scope, || devices::devices(view));
         let api = start(scope, || host::api(view));
         let ranges = start(scope, || ranges::ranges(view));
         let operators = start(scope, || ranges::scopes(view, ScopeKind::Operator));
         let kernels = kernels::kernels(view);
-        anyhow::Ok((survey()?, devices()?, api()?, ranges()?, operators()?, kernels?))
+        anyhow::Ok((survey()?, api()?, ranges()?, operators()?, kernels?))
     })?;
     let (graphs, copies) = (kernels::graphs(view)?, copies::copies(view)?);
     let (collectives, mpi) = (communication::collectives(view)?, communication::mpi(view)?);
@@ -134,6 +133,7 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
         writeln!(out)?;
         tables::findings::write_text(view, &verdict, shown, out)?;
     }
+    let devices = std::mem::take(&mut survey.devices);
     let span_ns = devices.iter().filter_map(|row| Some(row.times?.span_ns())).max().unwrap_or(0);
     let launches = kernels.iter().map(|row| row.durations.total.count).sum();
     let mut sections = Sections { top, out, written: 0 };

@@ -141,6 +141,13 @@ impl Bench {
         bench
     }
 
+    /// What `benchmarks/advice.py --keep` left on an H100, and two recordings of `tests/gpu/programs/graphs.cu`.
+    pub fn with_twins() -> Self {
+        let bench = Self::new();
+        run(bench.command("tar").arg("-xf").arg(repository().join("tests/recordings/twins.tar.xz"))).exits(0);
+        bench
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -180,7 +187,12 @@ impl Bench {
 
     #[track_caller]
     pub fn rows(&self, arguments: &str) -> Rows {
-        let printed = run(&mut self.gpuscope(&format!("{arguments} run --format json"))).exits(0).stdout;
+        self.rows_of(&format!("{arguments} run"))
+    }
+
+    #[track_caller]
+    pub fn rows_of(&self, arguments: &str) -> Rows {
+        let printed = run(&mut self.gpuscope(&format!("{arguments} --format json"))).exits(0).stdout;
         serde_json::from_str(&printed).unwrap()
     }
 

@@ -90,7 +90,8 @@ const LATE_PROFILER: &str = r#"
 #[test]
 fn another_profiler_that_comes_second() {
     let bench = Bench::new();
-    let flags = [STANDIN.library.to_str().unwrap(), "-ldl", "-Wl,-z,now,-z,relro"];
+    std::os::unix::fs::symlink(&STANDIN.library, bench.path("libcuda.so.1")).unwrap();
+    let flags = [STANDIN.library.to_str().unwrap(), "-ldl", "-Wl,-z,now,-z,relro,-rpath,$ORIGIN"];
     let Some(()) = compile(LATE_PROFILER, &flags, &bench.path("late")) else { return };
     let ran = run(&mut bench.gpuscope("record -o run -- ./late")).exits(0);
     assert_eq!(ran.says("was refused CUPTI because gpuscope has it").stdout, "39");

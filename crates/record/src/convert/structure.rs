@@ -21,6 +21,8 @@ pub struct Structures {
     /// By node id.
     ranges: BTreeMap<u64, Text>,
     last_range: Option<Text>,
+    /// The node that was created last, and the range that its id had before.
+    last_created: Option<(u64, Option<Text>)>,
     nodes: TableWriter<GraphNode>,
     edges: TableWriter<GraphEdge>,
     modules: TableWriter<Module>,
@@ -72,7 +74,8 @@ impl Clones {
         self.of.get(&nodes.first()?.id)?.last().copied().map(graph_of_node)
     }
 
-    /// The id that the node's records carry. Outside child graphs, its lower half stays the same.
+    /// The id that the node's records carry, whose lower half stays the same. In a child graph they carry another,
+    /// which rises with this one.
     fn running_id(&self, node: &Node, graph: u32) -> Option<u64> {
         let clones = self.of.get(&node.id).map_or(&[][..], Vec::as_slice);
         let in_graph = clones.iter().rfind(|&&clone| graph_of_node(clone) == graph).copied();
@@ -85,9 +88,9 @@ impl Clones {
 
 impl Structures {
     pub fn new(part: &PartWriter) -> Self {
-        let (instances, by_handle, ranges, last_range) = Default::default();
+        let (instances, by_handle, ranges, last_range, last_created) = Default::default();
         let (nodes, edges, modules, launches) = (part.table(), part.table(), part.table(), part.table());
-        Self { instances, by_handle, ranges, last_range, nodes, edges, modules, launches }
+        Self { instances, by_handle, ranges, last_range, last_created, nodes, edges, modules, launches }
     }
 
     fn set_range(&mut self, node: u64, range: Option<Text>) {
@@ -104,10 +107,14 @@ impl Structures {
         if range.as_deref() != self.last_range.as_deref() {
             self.last_range = range.map(Text::from);
         }
+        self.last_created = Some((node, self.ranges.get(&node).cloned()));
         self.set_range(node, self.last_range.clone());
     }
 
+    /// A clone is announced as created first, under an id that an earlier clone may have kept.
     pub fn node_cloned(&mut self, original: u64, node: u64) {
+        let created = self.last_created.take().filter(|(id, _)| graph_of_node(*id) == graph_of_node(node));
+        created.into_iter().for_each(|(id, range)| self.set_range(id, range));
         self.set_range(node, self.ranges.get(&original).cloned());
     }
 

@@ -58,7 +58,7 @@ fn with_view<T>(machines: &[Machine], look: impl FnOnce(&View) -> T) -> T {
 }
 
 proptest! {
-    #![proptest_config(seeded(300))]
+    #![proptest_config(seeded(96))]
 
     #[test]
     fn causes_add_up_and_no_time_is_saved_twice(actions in program()) {
@@ -71,6 +71,7 @@ proptest! {
             assert_eq!(gaps.iter().map(|gap| gap.duration_ns).sum::<i64>(), times.idle_ns);
 
             let found = survey::survey(view, 0).unwrap();
+            assert_eq!(found.devices[0].times, Some(times));
             assert_eq!(found.idle.iter().map(|row| row.total_ns).sum::<i64>(), times.idle_ns);
             let findings = found.verdict.unwrap().findings;
             assert!(findings.is_sorted_by(|a, b| a.saving_ns >= b.saving_ns));

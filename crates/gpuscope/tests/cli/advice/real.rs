@@ -5,7 +5,7 @@ use std::fs;
 use gpuscope_test_support::samples;
 use serde_json::{Value, json};
 
-use crate::bench::{Bench, Rows, by, columns, run};
+use crate::bench::{Bench, Rows, by, columns, repository, run};
 use crate::compatibility::ZOO_V1;
 
 fn sum_ns(rows: &Rows, column: &str) -> i64 {
@@ -39,6 +39,29 @@ fn the_zoo_pauses_and_makes_a_second_context() {
         report.contains("Before the first work: 134 ms creating a context, 10.2 ms loading modules."),
         "{report}"
     );
+}
+
+#[test]
+fn the_advice_holds_for_the_twins_as_recorded_on_a_gpu() {
+    let bench = Bench::with_twins();
+    let findings = |run: String| bench.rows_of(&format!("report {run} --table findings"));
+    let gains = fs::read_dir(bench.path("")).unwrap().map(|entry| entry.unwrap().path());
+    let mut errors_pct = Vec::new();
+    for path in gains.filter(|path| path.extension().is_some_and(|ending| ending == "gain_us")) {
+        let rule = path.file_stem().unwrap().to_str().unwrap();
+        let (faulty, fixed) = (findings(format!("{rule}-faulty")), findings(format!("{rule}-fixed")));
+        assert_eq!(faulty[0]["rule"], rule);
+        assert!(fixed.iter().all(|row| row["rule"] != rule), "{rule}");
+        let gain_us: f64 = fs::read_to_string(&path).unwrap().trim().parse().unwrap();
+        let error_pct = (faulty[0]["saving_ns"].as_f64().unwrap() / 1e3 / gain_us - 1.0) * 100.0;
+        errors_pct.push((rule.to_owned(), format!("{error_pct:+.0}%")));
+    }
+    assert_eq!(errors_pct.len(), 13);
+    let page = fs::read_to_string(repository().join("docs/findings.md")).unwrap();
+    for (rule, error) in errors_pct {
+        let is_its_row = |line: &&str| line.starts_with(&format!("| `{rule}`")) && line.contains(" ms |");
+        assert!(page.lines().find(is_its_row).unwrap().contains(&format!("| {error} |")), "{rule}: {error}");
+    }
 }
 
 #[test]

@@ -61,8 +61,9 @@ fn start_up_is_kept_apart_from_the_steady_state() {
     assert_eq!(by(&idle, "cause", "after_ns")["host"], 20 * MS);
     assert_near(&by(&idle, "cause", "startup_ns")["host"], 49 * MS, 2);
     let findings = bench.table("findings");
-    let steady_ns: i64 = findings.iter().map(|row| row["saving_ns"].as_i64().unwrap()).sum();
-    assert_near(&steady_ns.into(), 37 * MS, 2);
+    // Without the waits, each load hides behind the step before it. The slow one does so only in part.
+    assert_eq!(columns(&findings, &["rule"]), json!([["frequent_waits"]]));
+    assert_near(&findings[0]["saving_ns"], 28 * MS + 2800 * US, 8);
 }
 
 #[test]

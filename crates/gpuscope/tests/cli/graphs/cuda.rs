@@ -107,45 +107,49 @@ fn an_update_shows_what_each_node_ran() {
 }
 
 #[test]
-fn child_graphs_are_opened_however_the_driver_numbers_them() {
+fn child_graphs_are_opened() {
     let steps = "graph node:a:1 push:inner graph node:b:30 graph node:c:5 embed:0 node:d:10 pop embed:0 node:e:20:0 \
                  node:f:1:1,2 instantiate replay:2";
-    for numbering in ["flat", "own", "hidden"] {
-        let bench = Bench::new();
-        run(bench.recorder("", steps).env("STANDIN_CHILD_IDS", numbering)).exits(0);
-        let drawing = Drawing::of(&bench, "run --kind cuda");
-        let expected = [
-            "a > child graph!",
-            "a > e",
-            "b > child graph!",
-            "c > end of child graph!",
-            "child graph > b!",
-            "child graph > c!",
-            "child graph > d",
-            "d > end of child graph",
-            "e > f",
-            "end of child graph > end of child graph!",
-            "end of child graph > f!",
-        ];
-        assert_eq!(drawing.arrows, expected, "{numbering}");
-        assert!(
-            drawing.boxes.contains(&"c | 5.00 us | in inner".to_owned()),
-            "{numbering}: {:?}",
-            drawing.boxes
-        );
-        drawing.notes("8 nodes 2 replays").notes("Critical path: 37.0 us.");
+    let (_, drawing) = recorded("", steps);
+    let expected = [
+        "a > child graph!",
+        "a > e",
+        "b > child graph!",
+        "c > end of child graph!",
+        "child graph > b!",
+        "child graph > c!",
+        "child graph > d",
+        "d > end of child graph",
+        "e > f",
+        "end of child graph > end of child graph!",
+        "end of child graph > f!",
+    ];
+    assert_eq!(drawing.arrows, expected);
+    for text in ["b | 30.0 us | in inner", "c | 5.00 us | in inner", "d | 10.0 us | in inner"] {
+        assert!(drawing.boxes.contains(&text.to_owned()), "{:?}", drawing.boxes);
     }
+    drawing.notes("8 nodes 2 replays").notes("Critical path: 37.0 us.");
 }
 
 #[test]
-fn renumbered_namesakes_are_not_guessed() {
-    let bench = Bench::new();
-    let steps = "graph graph node:a:1 node:a:9:0 embed: instantiate replay:1";
-    run(bench.recorder("", steps).env("STANDIN_CHILD_IDS", "hidden")).exits(0);
-    let drawing = Drawing::of(&bench, "run --kind cuda");
-    let kernels: Vec<_> = drawing.boxes.iter().filter(|text| text.starts_with("a |")).collect();
-    assert_eq!(kernels, ["a | no times", "a | no times", "a | 1.00 us", "a | 9.00 us"]);
-    drawing.warns("The edges are not known for 2 nodes");
+fn namesakes_in_child_graphs_get_their_own_times() {
+    let steps = "graph graph node:a:1 graph node:a:2 node:a:3:0 embed:0 node:a:4:1 embed: \
+                 graph node:a:5 node:a:6:0 embed: instantiate replay:1";
+    let (_, drawing) = recorded("", steps);
+    let times: Vec<_> = drawing.boxes.iter().filter_map(|text| text.strip_prefix("a | ")).collect();
+    assert_eq!(times, ["5.00 us", "6.00 us", "1.00 us", "4.00 us", "2.00 us", "3.00 us"]);
+    drawing.notes("Critical path: 11.0 us.");
+}
+
+#[test]
+fn cloned_and_child_graphs_as_recorded_on_a_gpu() {
+    let bench = Bench::with_twins();
+    let siblings = Drawing::of(&bench, "graphs-siblings --kind cuda");
+    let times: Vec<_> =
+        siblings.boxes.iter().filter_map(|text| text.strip_prefix("second | ")?.get(..2)).collect();
+    assert_eq!((times, &siblings.stderr[..]), (vec!["50", "60", "10", "40", "20", "30"], ""));
+    let built = Drawing::of(&bench, "graphs-built --kind cuda");
+    assert_eq!(built.boxes.iter().filter(|text| text.ends_with("in branches")).count(), 2);
 }
 
 #[test]

@@ -1,8 +1,6 @@
-//! Builds, instantiates and replays graphs. Ids and callbacks are as nsys saw them on an H200: a node's id holds that
-//! of its graph, and instantiating clones each node, which is announced as created and then as cloned.
-//!
-//! How the driver numbers the nodes of child graphs has not been seen, so `STANDIN_CHILD_IDS` chooses: `own` gives
-//! each child graph an id of its own, and `hidden` renumbers its nodes without a callback.
+//! Builds, instantiates and replays graphs, with the ids and callbacks of driver 580 on an H100. A node's id holds
+//! that of its graph. Instantiating clones each node, which is announced as created and then as cloned, and moves the
+//! nodes of child graphs into the outer one under new ids, without a callback.
 
 use std::ffi::{CStr, CString};
 use std::ptr;
@@ -35,10 +33,6 @@ fn announce(cuda: &Cuda, id: u32, node: &Node, original: Option<&Node>) {
     cuda.resource_callback(id, ptr::from_ref(&data).cast());
 }
 
-fn has_child_ids(how: &str) -> bool {
-    std::env::var("STANDIN_CHILD_IDS").is_ok_and(|chosen| chosen == how)
-}
-
 fn dependencies(list: &str) -> Vec<(usize, bool)> {
     let edge = |word: &str| (word.trim_end_matches('~').parse().unwrap(), word.ends_with('~'));
     list.split_terminator(',').map(edge).collect()
@@ -66,10 +60,12 @@ fn run(cuda: &Cuda, graph: &Graph, start_ns: i64) -> i64 {
     ends_ns.into_iter().fold(start_ns, i64::max)
 }
 
-fn renumber_children(graph: &mut Graph) {
+fn renumber_children(graph: &mut Graph, next_id: &mut u64) {
     for child in graph.nodes.iter_mut().filter_map(|node| node.child.as_deref_mut()) {
-        child.nodes.iter_mut().for_each(|node| node.id |= 1 << 20);
-        renumber_children(child);
+        for node in &mut child.nodes {
+            (node.id, *next_id) = (*next_id, *next_id + 1);
+        }
+        renumber_children(child, next_id);
     }
 }
 
@@ -91,8 +87,11 @@ impl Graphs {
     }
 
     fn add(&mut self, cuda: &Cuda, node: Node) {
+        // An inner graph is numbered as if its first node had been destroyed.
+        let first_id = u64::from(self.unfinished.len() > 1);
         let graph = self.unfinished.last_mut().expect("a graph was begun");
-        let node = Box::new(Node { id: u64::from(graph.id) << 32 | graph.nodes.len() as u64, ..node });
+        let node =
+            Box::new(Node { id: u64::from(graph.id) << 32 | (graph.nodes.len() as u64 + first_id), ..node });
         announce(cuda, callback_id::NODE_CREATED, &node, None);
         graph.nodes.push(node);
     }
@@ -128,27 +127,19 @@ impl Graphs {
         }
     }
 
-    /// The nodes of its child graphs are numbered on from `next_id`.
-    fn clone_graph(&mut self, cuda: &Cuda, graph: &Graph, next_id: &mut u64) -> Box<Graph> {
-        let (first_id, mut nodes) = (*next_id, Vec::new());
-        *next_id += graph.nodes.len() as u64;
-        for (id, original) in (first_id..).zip(&graph.nodes) {
-            let child = original.child.as_ref().map(|child| {
-                let mut own_id = has_child_ids("own").then(|| u64::from(self.new_id()) << 32);
-                self.clone_graph(cuda, child, own_id.as_mut().unwrap_or(next_id))
-            });
+    fn clone_anew(&mut self, cuda: &Cuda, graph: &Graph) -> Box<Graph> {
+        let (id, mut nodes) = (self.new_id(), Vec::new());
+        for original in &graph.nodes {
+            let child = original.child.as_ref().map(|child| self.clone_anew(cuda, child));
             let (name, dependencies) = (original.name.clone(), original.dependencies.clone());
-            let node = Box::new(Node { id, name, dependencies, child, ..**original });
+            let counted_id = u64::from(id) << 32 | nodes.len() as u64;
+            let mut node = Box::new(Node { id: counted_id, name, dependencies, child, ..**original });
             announce(cuda, callback_id::NODE_CREATED, &node, None);
+            node.id = u64::from(id) << 32 | original.id & 0xffff_ffff;
             announce(cuda, callback_id::NODE_CLONED, &node, Some(original));
             nodes.push(node);
         }
-        Box::new(Graph { id: (first_id >> 32) as u32, nodes })
-    }
-
-    fn clone_anew(&mut self, cuda: &Cuda, graph: &Graph) -> Box<Graph> {
-        let mut next_id = u64::from(self.new_id()) << 32;
-        self.clone_graph(cuda, graph, &mut next_id)
+        Box::new(Graph { id, nodes })
     }
 
     pub fn embed(&mut self, cuda: &Cuda, after: &str) {
@@ -164,9 +155,8 @@ impl Graphs {
         let arguments = InstantiateArguments { executable: executable.as_ptr(), graph: handle(&graph) };
         cuda.call_with(cuda.id_of(INSTANTIATE), ptr::from_ref(&arguments).cast(), 0, || {
             let mut clone = self.clone_anew(cuda, &graph);
-            if has_child_ids("hidden") {
-                renumber_children(&mut clone);
-            }
+            let mut next_id = clone.nodes.last().map_or(0, |last| last.id + 1);
+            renumber_children(&mut clone, &mut next_id);
             executable.set(handle(&*clone));
             self.executable = Some(clone);
         });
