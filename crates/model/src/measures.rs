@@ -17,6 +17,34 @@ pub struct Metric {
     pub text: Option<Text>,
     /// Without a prefix, except that times are in `ns`.
     pub unit: Option<Text>,
+    /// How many launches it was merged from; `None` if it is of one launch, replayed or not.
+    pub merged_launches: Option<u32>,
+}
+
+/// How often the warps of a kernel were found at one instruction, in one state.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PcSample {
+    /// Refers to a `KernelName` of the same process.
+    pub name_id: u32,
+    pub device: u32,
+    /// The kernel, or a device function that it calls.
+    pub function: Text,
+    /// Bytes from the start of the function.
+    pub offset: u64,
+    /// This and `line` are `None` for code built without `-lineinfo`.
+    pub file: Option<Text>,
+    pub line: Option<u32>,
+    /// Such as `long_scoreboard`.
+    pub stall: Text,
+    pub samples: u64,
+}
+
+/// A line that samples fell on, as it was when the program ran.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct SourceLine {
+    pub file: Text,
+    pub line: u32,
+    pub text: Text,
 }
 
 /// One value of something that changes over time.

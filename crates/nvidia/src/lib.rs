@@ -8,4 +8,5 @@ pub mod driver;
 pub mod graph;
 pub mod layout;
 pub mod locate;
+pub mod metrics;
 pub mod nvtx;

@@ -8,6 +8,7 @@ use gpuscope_nvidia::calls::{self, Api, Role};
 use gpuscope_nvidia::cupti::{self, *};
 use gpuscope_nvidia::graph::{self, EdgeData, KernelNodeParams, node_type};
 use gpuscope_nvidia::layout::{self, kind};
+use gpuscope_nvidia::metrics::params::{self, metric_type};
 use gpuscope_nvidia::{locate, nvtx};
 use gpuscope_test_support::{CudaRelease, compile_and_run, cuda_releases, files_matching, skip};
 
@@ -26,8 +27,9 @@ macro_rules! offsets {
     };
 }
 
-fn check(release: &CudaRelease, header: &str, claims: Claims) {
-    let mut source = format!("#include <{header}>\n#include <cstddef>\n#include <cstdio>\nint main() {{\n");
+fn check(release: &CudaRelease, headers: &str, claims: Claims) {
+    let includes: String = headers.split(' ').map(|header| format!("#include <{header}>\n")).collect();
+    let mut source = format!("{includes}#include <cstddef>\n#include <cstdio>\nint main() {{\n");
     for (expression, _) in &claims {
         writeln!(source, r#"printf("%zu\n", (size_t)({expression}));"#).unwrap();
     }
@@ -173,6 +175,35 @@ fn the_drivers_queries_about_graphs() {
             claims.extend(numbers!("CU_GRAPH_NODE_TYPE_": node_type::COPY_BATCH => MEMCPY_BATCH));
         }
         check(&release, "cuda.h", claims);
+    }
+}
+
+#[test]
+fn parameters_of_the_metric_evaluator() {
+    for release in cuda_releases().unwrap_or_default().iter().filter(|release| release.version >= (12, 6)) {
+        let mut claims = [
+            numbers!("CUPTI_": params::RANGE_PROFILER => PROFILER_TYPE_RANGE_PROFILER),
+            numbers!("CUPTI_METRIC_TYPE_": metric_type::COUNTER => COUNTER, metric_type::RATIO => RATIO,
+                metric_type::THROUGHPUT => THROUGHPUT),
+            numbers!("NVPW_METRIC_TYPE_": metric_type::COUNTER => COUNTER, metric_type::THROUGHPUT => THROUGHPUT),
+        ]
+        .concat();
+        for params::Layout { function, name, bytes, fields } in params::LAYOUTS {
+            let status = if function.starts_with("cupti") { "CUptiResult" } else { "NVPA_Status" };
+            claims.push(signature(function, status, &format!("{name} *")));
+            for &(field, offset, size) in *fields {
+                claims.push((format!("offsetof({name}, {field})"), offset));
+                claims.push((format!("sizeof({name}::{field})"), size));
+            }
+            // Later releases add fields, and go by the size that they are told.
+            let relation = if release.version <= (13, 0) { "==" } else { ">=" };
+            claims.push((format!("{name}_STRUCT_SIZE {relation} {bytes}"), 1));
+        }
+        check(
+            release,
+            "cupti_profiler_host.h cupti_range_profiler.h nvperf_host.h nvperf_cuda_host.h",
+            claims,
+        );
     }
 }
 

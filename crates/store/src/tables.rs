@@ -6,7 +6,7 @@ use gpuscope_model::events::{
 };
 use gpuscope_model::graphs::{DeviceLaunch, GraphEdge, GraphInstance, GraphNode, Module};
 use gpuscope_model::host::{Frame, MpiCall, Sample, Scope};
-use gpuscope_model::measures::{Metric, Reading};
+use gpuscope_model::measures::{Metric, PcSample, Reading, SourceLine};
 use gpuscope_model::resources::{Context, Device, Process, Stream};
 use gpuscope_model::windows::Window;
 
@@ -122,7 +122,14 @@ tables! {
 
     Metric = "metrics", by |row| row.launch.into(), columns!(Metric:
         "launch" = launch, "name_id" = name_id, "device" = device, "section" = section, "metric" = metric,
-        "value" = value, "text" = text, "unit" = unit);
+        "value" = value, "text" = text, "unit" = unit, "merged_launches" = merged_launches);
+
+    PcSample = "pc_samples", by |row| row.name_id.into(), columns!(PcSample:
+        "name_id" = name_id, "device" = device, "function" = function, "offset" = offset, "file" = file,
+        "line" = line, "stall" = stall, "samples" = samples);
+
+    SourceLine = "source_lines", by |row| row.line.into(), columns!(SourceLine:
+        "file" = file, "line" = line, "text" = text);
 
     Reading = "readings", by |row| row.start_ns, columns!(Reading:
         "start_ns" = start_ns, "name" = name, "value" = value);

@@ -196,6 +196,7 @@ impl Part<'_> {
                     value: value.ok(),
                     text,
                     unit,
+                    merged_launches: None,
                 })
             }
         }

@@ -1,0 +1,136 @@
+//! Opens libcupti with the two libraries that it needs for counters, and calls into them.
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use libloading::Library;
+
+use super::Error;
+use super::params::{Initialize, Params};
+
+/// NVIDIA does not say that these functions may run on two threads at once.
+static ONE_CALL_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+/// They are never unloaded, because the driver keeps pointers into them.
+#[derive(Clone, Copy)]
+pub struct Libraries {
+    cupti: &'static Library,
+    perf_host: &'static Library,
+}
+
+fn load(path: &Path) -> Result<&'static Library, Error> {
+    // SAFETY: the path is of a CUPTI that the user installed or named, whose initialisers are sound.
+    let library = unsafe { Library::new(path) }.map_err(|error| {
+        Error::Load(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
+    })?;
+    Ok(Box::leak(Box::new(library)))
+}
+
+/// The folder of the library that holds an address. The loader may have found it by a bare name.
+fn folder_of(address: *const c_void) -> Option<PathBuf> {
+    // SAFETY: `Dl_info` is all pointers. The loader fills it, with a name that lives as long as the library.
+    let file = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null())
+            .then(|| CStr::from_ptr(info.dli_fname))
+    }?;
+    Some(Path::new(OsStr::from_bytes(file.to_bytes())).parent()?.to_owned())
+}
+
+impl Libraries {
+    pub fn open(cupti_path: &Path) -> Result<Self, Error> {
+        let cupti = load(cupti_path)?;
+        // SAFETY: only the symbol's address is taken.
+        let entry = unsafe { cupti.get::<*const c_void>(Initialize::FUNCTION.as_bytes()) };
+        let folder = folder_of(*entry.map_err(|_| Error::TooOld(function_name::<Initialize>()))?);
+        // libcupti asks the loader for these by bare names, which finds them only once they are loaded.
+        let beside = |name: &str| {
+            let file = folder.as_ref().map(|folder| folder.join(name)).filter(|file| file.is_file());
+            load(&file.unwrap_or_else(|| name.into()))
+        };
+        let perf_host = beside("libnvperf_host.so")?;
+        // Only collecting needs this one, and CUPTI reports its absence then.
+        let _ = beside("libnvperf_target.so");
+        Ok(Self { cupti, perf_host })
+    }
+
+    /// # Safety
+    /// Each pointer in `params` must be valid for what the function does with it.
+    pub unsafe fn call<P: Params>(&self, mut params: P) -> Result<P, Error> {
+        let function = function_name::<P>();
+        let is_cupti = function.starts_with("cupti");
+        let library = if is_cupti { self.cupti } else { self.perf_host };
+        let _turn = ONE_CALL_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: each of these functions takes a pointer to its parameters, which the caller vouches for.
+        let status = unsafe {
+            let entry = library.get::<unsafe extern "C" fn(*mut P) -> u32>(P::FUNCTION.as_bytes());
+            entry.map_err(|_| Error::TooOld(function))?(&mut params)
+        };
+        match status {
+            0 => Ok(params),
+            _ => {
+                let meaning = is_cupti.then(|| self.meaning(status)).flatten();
+                Err(Error::Failed {
+                    function,
+                    status,
+                    meaning: meaning.unwrap_or_else(|| "unknown".to_owned()),
+                })
+            }
+        }
+    }
+
+    fn meaning(&self, status: u32) -> Option<String> {
+        type Describe = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
+        let mut text = std::ptr::null();
+        // SAFETY: the signature is the header's, and what it stores is a static string.
+        unsafe {
+            self.cupti.get::<Describe>(b"cuptiGetResultString\0").ok()?(status, &mut text);
+            Some(owned(text)).filter(|text| !text.is_empty())
+        }
+    }
+}
+
+fn function_name<P: Params>() -> &'static str {
+    P::FUNCTION.trim_end_matches('\0')
+}
+
+/// # Safety
+/// `text` is null or a C string.
+pub unsafe fn owned(text: *const c_char) -> String {
+    if text.is_null() {
+        return String::new();
+    }
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+}
+
+/// # Safety
+/// `first` is null or points to `count` values.
+pub unsafe fn copied<T: Copy>(first: *const T, count: usize) -> Vec<T> {
+    // SAFETY: the caller's promise.
+    if first.is_null() { Vec::new() } else { unsafe { std::slice::from_raw_parts(first, count) }.to_vec() }
+}
+
+/// # Safety
+/// `first` is null or points to `count` C strings.
+pub unsafe fn all_owned(first: *const *const c_char, count: usize) -> Vec<String> {
+    // SAFETY: the caller's promise.
+    unsafe { copied(first, count).into_iter().map(|text| owned(text)).collect() }
+}
+
+/// Names as an array of C strings.
+pub struct NameArray {
+    _texts: Vec<CString>,
+    pub pointers: Vec<*const c_char>,
+}
+
+impl NameArray {
+    /// A name with a NUL in it becomes the empty one, which no metric has.
+    pub fn new(names: &[impl AsRef<str>]) -> Self {
+        let texts: Vec<_> =
+            names.iter().map(|name| CString::new(name.as_ref()).unwrap_or_default()).collect();
+        Self { pointers: texts.iter().map(|text| text.as_ptr()).collect(), _texts: texts }
+    }
+}
