@@ -122,6 +122,13 @@ static void loop() {
   printf("counter=%d\n", value_of(counter));
 }
 
+// Its data fits into any L2 cache.
+static void small() {
+  float *values = reinterpret_cast<float *>(zero_on_gpu(4 << 20));
+  for (int turn = 0; turn < 2; turn++) scale<<<(4 << 20) / sizeof(float) / 256, 256>>>(values);
+  CHECK(cudaDeviceSynchronize());
+}
+
 // The kernel ends only if its launch returns.
 static void handshake() {
   int *flag = zero_on_host();
@@ -137,6 +144,7 @@ int main(int argc, char **argv) {
   else if (name == "threads") threads();
   else if (name == "graph") graph();
   else if (name == "loop") loop();
+  else if (name == "small") small();
   else if (name == "handshake") handshake();
   else if (name == "crash" || name == "fault") {
     add_one<<<4, 250>>>(zero_on_gpu());

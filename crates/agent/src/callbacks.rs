@@ -92,6 +92,7 @@ pub unsafe extern "C" fn dispatch(_: *mut c_void, domain: u32, id: u32, data: *c
         // SAFETY: CUPTI passes the domain's own struct, valid during the callback.
         unsafe {
             match (domain, id) {
+                (domain::RESOURCE, callback_id::DRIVER_READY) if tracer.profiler.is_some() => {}
                 (domain::RESOURCE, callback_id::DRIVER_READY) => {
                     tracer.note_if_unavailable("unified memory", tracer.cupti.trace_migrations());
                 }
@@ -110,7 +111,11 @@ pub unsafe extern "C" fn dispatch(_: *mut c_void, domain: u32, id: u32, data: *c
                     tracer.let_go(Trouble::CuptiFailed(format!("error {} {message}", error.status)));
                 }
                 _ => {
-                    on_call(tracer, *tracer.watched.0.get(&(domain, id))?, data.cast::<CallData>().as_ref()?)
+                    let call = data.cast::<CallData>().as_ref()?;
+                    if let Some(profiler) = tracer.profiler.as_ref().filter(|_| domain == domain::DRIVER) {
+                        buffers::without_records(|| profiler.on_call(id, call));
+                    }
+                    on_call(tracer, *tracer.watched.0.get(&(domain, id))?, call)
                 }
             }
         }
@@ -121,6 +126,10 @@ pub unsafe extern "C" fn dispatch(_: *mut c_void, domain: u32, id: u32, data: *c
 /// # Safety
 /// The data must come from CUPTI, for a module or a node.
 unsafe fn on_structure(tracer: &Tracer, id: u32, data: &ResourceData) -> Option<()> {
+    if let (Some(profiler), callback_id::MODULE_LOADED) = (&tracer.profiler, id) {
+        // SAFETY: the details are of a module.
+        unsafe { profiler.on_module(data.details.cast::<ModuleData>().as_ref()?) };
+    }
     let graphs = tracer.graphs.as_ref().filter(|_| !tracer.is_off())?;
     // SAFETY: the details are of the type that belongs to the callback.
     unsafe {
@@ -207,6 +216,7 @@ unsafe fn on_call(tracer: &Tracer, purpose: Purpose, call: &CallData) {
                 process.log.append(&Event::CacheConfig { context: call.context_id, config });
             }
         }
+        Purpose::Wait { .. } if tracer.profiler.is_some() => {}
         Purpose::Wait { .. } if process.window.excludes(CALL_START_NS.get()) || tracer.is_off() => {}
         Purpose::Wait { awaited, is_per_thread } => {
             // SAFETY: the arguments are the stream, the event, or the one and then the other. The call took them.

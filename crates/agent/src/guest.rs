@@ -34,6 +34,10 @@ pub fn enter<T: Default>(body: impl FnOnce() -> T) -> T {
     value
 }
 
+pub fn has_panicked() -> bool {
+    HAS_PANICKED.load(Ordering::Relaxed)
+}
+
 pub fn thread_id() -> u32 {
     // SAFETY: this system call takes no arguments.
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }

@@ -3,7 +3,7 @@
 //! It is a guest there, so:
 //! - it does no analysis and writes nothing to stdout;
 //! - every entry point runs under [`guest::enter`], which keeps `errno` and stops a panic;
-//! - it keeps no descriptor open, installs no signal handler, and never waits for the GPU;
+//! - it installs no signal handler, and except to [`profile`] keeps no descriptor open and never waits for the GPU;
 //! - it never calls CUPTI in a forked child, nor while it holds a lock that CUPTI's callbacks take;
 //! - on any failure it switches itself off and leaves a note in the spool.
 
@@ -14,6 +14,7 @@ mod flusher;
 mod guest;
 mod nvtx;
 mod process;
+mod profile;
 mod rivals;
 mod structure;
 mod tracer;

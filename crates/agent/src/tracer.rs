@@ -15,6 +15,7 @@ use crate::buffers::{self, Buffers};
 use crate::callbacks::{self, Watched};
 use crate::flusher::Flusher;
 use crate::process::{self, Process};
+use crate::profile::Profiler;
 use crate::structure::Graphs;
 
 /// The kinds that a window switches, each with its name for the user.
@@ -37,6 +38,7 @@ pub struct Tracer {
     pub flusher: Flusher,
     /// `None` if graphs and cubins are left unread.
     pub graphs: Option<Graphs>,
+    pub profiler: Option<Profiler>,
     whole_graphs: bool,
     is_tracing_gpu_work: AtomicBool,
     has_traced_gpu_work: AtomicBool,
@@ -94,7 +96,11 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
     let record_sizes = cupti.record_sizes().map_err(failed)?;
     let named = |api| cupti.call_names(api).into_iter().map(move |(id, name)| (api, id, name));
     let mut calls: Vec<(Api, u32, String)> = named(Api::Driver).chain(named(Api::Runtime)).collect();
-    let graphs = (!settings.skips_structure).then(|| Graphs::new(&cupti, settings.all_calls)).flatten();
+    let profile = settings.profile.as_ref();
+    let profiler = profile.map(|choice| Profiler::new(process, choice, path.clone(), &calls)).transpose()?;
+    let graphs = (!settings.skips_structure && profiler.is_none())
+        .then(|| Graphs::new(&cupti, settings.all_calls))
+        .flatten();
     let watched = Watched::new(&calls, settings.window.profiler_calls, graphs.is_some());
     calls.retain(|(_, _, name)| settings.all_calls || calls::role(name) != Role::Minor);
 
@@ -124,6 +130,7 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         watched,
         flusher: Flusher::default(),
         graphs,
+        profiler,
         whole_graphs,
         is_tracing_gpu_work,
         has_traced_gpu_work,
@@ -139,11 +146,17 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
     // SAFETY: the handler is a function of this library, which is never unloaded.
     unsafe { libc::atexit(flush_at_exit) };
     tracer.flusher.start(tracer);
+    tracer.profiler.iter().for_each(|profiler| profiler.start(&tracer.cupti));
     Ok(())
 }
 
 extern "C" fn flush_at_exit() {
-    crate::guest::enter(|| current().map(|tracer| tracer.flusher.finish()));
+    crate::guest::enter(|| {
+        current().map(|tracer| {
+            tracer.profiler.iter().for_each(Profiler::finish);
+            tracer.flusher.finish();
+        })
+    });
 }
 
 impl Tracer {
@@ -156,6 +169,9 @@ impl Tracer {
             Graphs::enable(&self.cupti);
         }
         self.note_if_unavailable("devices", self.cupti.trace_kind(kind::DEVICE, true));
+        if self.profiler.is_some() {
+            return Ok(());
+        }
         self.note_if_unavailable("streams", self.cupti.trace_kind(kind::STREAM, true));
 
         // Calls are traced between windows too: CUPTI 13.0 ignores single calls that are enabled later.
@@ -176,6 +192,7 @@ impl Tracer {
 
     /// Takes microseconds, and work in flight still gets its times.
     pub fn trace_gpu_work(&self, on: bool) {
+        let on = on && self.profiler.as_ref().is_none_or(Profiler::is_refused);
         if self.is_off() || self.is_tracing_gpu_work.swap(on, Ordering::Relaxed) == on {
             return;
         }

@@ -71,6 +71,10 @@ impl Window {
         start_ns > self.closed_ns.load(Ordering::Relaxed)
     }
 
+    pub fn is_open(&self) -> bool {
+        self.closed_ns.load(Ordering::Relaxed) == i64::MAX
+    }
+
     /// Whether no window can open any more.
     pub fn is_over(&self, now_ns: i64) -> bool {
         now_ns >= self.deadline_ns.load(Ordering::Relaxed)
@@ -92,6 +96,7 @@ impl Window {
             return process.note(Trouble::LateProfilerStart);
         }
         process.log.append(&Event::WindowRestarted { time_ns: now_ns });
+        tracer::current().and_then(|tracer| tracer.profiler.as_ref()).inspect(|profiler| profiler.restart());
         state.deadline_ns =
             self.choice.duration_ns.filter(|_| state.is_open).map(|ns| now_ns.saturating_add(ns));
     }

@@ -14,6 +14,7 @@ use regex::Regex;
 
 use crate::diff::DiffArguments;
 use crate::graph::GraphArguments;
+use crate::profile::ProfileArguments;
 use crate::render::Format;
 use crate::tables::TableName;
 
@@ -46,6 +47,9 @@ pub enum Command {
   gpuscope record --delay 2m --duration 10s -- ./server
   gpuscope record --range step -- python3 train.py")]
     Record(RecordArguments),
+
+    /// Measure each kernel with the GPU's hardware counters, and print the report on stderr
+    Profile(ProfileArguments),
 
     /// Print the summary of a recording, or one table
     #[command(after_help = "Examples:
@@ -160,9 +164,9 @@ enum ProfilerCalls {
     Ignore,
 }
 
-fn parse_positive_duration_ns(text: &str) -> Result<i64, String> {
+pub fn parse_positive_duration_ns(text: &str) -> Result<i64, String> {
     match parse_duration_ns(text)? {
-        0 => Err("a window of no length would record nothing".to_owned()),
+        0 => Err("it must be longer than 0".to_owned()),
         duration_ns => Ok(duration_ns),
     }
 }
@@ -219,6 +223,7 @@ impl RecordArguments {
         Options {
             command: self.command.clone(),
             title: None,
+            profile: None,
             output: self.destination.output.clone(),
             replace: self.destination.force,
             cupti: self.cupti.clone(),

@@ -7,6 +7,7 @@ mod export;
 mod graph;
 mod input;
 mod output;
+mod profile;
 mod render;
 mod summary;
 mod tables;
@@ -121,6 +122,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Demo(arguments) => demo::run(arguments),
         Command::DemoProgram => demo::program::run().map(|()| ExitCode::SUCCESS),
         Command::Record(arguments) => record(&arguments.options(), arguments.quiet),
+        Command::Profile(arguments) => profile::run(&arguments),
         Command::Import { inputs, output, force } => {
             folder::make_whole(&output, force, |draft| input::convert(&inputs, draft, Wanted::Everything))?;
             let recording = gpuscope_record::open(&output)?;

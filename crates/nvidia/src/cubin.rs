@@ -71,7 +71,7 @@ struct Search<'a> {
     found: Launches,
 }
 
-fn is_kernel(symbol: &elf::Sym64<LE>) -> bool {
+pub(crate) fn is_kernel(symbol: &elf::Sym64<LE>) -> bool {
     symbol.st_type() == elf::STT_FUNC && symbol.st_other.0 & KERNEL_FLAG != 0
 }
 

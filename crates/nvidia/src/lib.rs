@@ -10,3 +10,5 @@ pub mod layout;
 pub mod locate;
 pub mod metrics;
 pub mod nvtx;
+pub mod profiler;
+pub mod replay;

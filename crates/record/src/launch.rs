@@ -13,6 +13,7 @@ use gpuscope_model::launcher;
 use gpuscope_model::resources::Ending;
 use gpuscope_nvidia::{driver, locate, nvtx};
 use gpuscope_spool::machine;
+use gpuscope_spool::profile::ProfileChoice;
 use gpuscope_spool::settings::{self, Settings, WindowChoice};
 use gpuscope_store::Recording;
 use gpuscope_store::folder::Claim;
@@ -38,6 +39,7 @@ pub struct Options {
     pub all_calls: bool,
     pub whole_graphs: bool,
     pub window: WindowChoice,
+    pub profile: Option<ProfileChoice>,
 }
 
 pub struct Outcome {
@@ -203,6 +205,7 @@ pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome>
         skips_structure: env::var_os(settings::SKIP_STRUCTURE_VARIABLE)
             .is_some_and(|value| !value.is_empty()),
         window: options.window.clone(),
+        profile: options.profile.clone(),
     };
     check_startable(program)?;
     let mut command = process::Command::new(program);

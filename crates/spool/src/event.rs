@@ -6,7 +6,10 @@ use gpuscope_nvidia::activity::{Activity, RecordSizes, Timing};
 use gpuscope_nvidia::calls::Api;
 use gpuscope_nvidia::cubin::Launches;
 use gpuscope_nvidia::graph::Structure;
+use gpuscope_nvidia::profiler::sampling::Place;
 use serde::{Deserialize, Serialize};
+
+use crate::profile::{Obstacle, ProfiledLaunch, Refusal};
 
 /// The first event of every log.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -98,6 +101,8 @@ pub enum Trouble {
     NotTimed(u64),
     /// The program's first `cudaProfilerStart` came after `--duration` had run out.
     LateProfilerStart,
+    CountersRefused(Refusal),
+    UnknownMetric(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -187,5 +192,18 @@ pub enum Event<'a> {
         bytes: u64,
         /// `None` if its cubin could not be searched.
         launches: Option<Launches>,
+    },
+    ProfileStarted,
+    Profiled(Box<ProfiledLaunch>),
+    Sampled {
+        symbol: String,
+        device: u32,
+        places: Vec<Place>,
+        /// The file, number and text of each.
+        lines: Vec<(String, u32, String)>,
+    },
+    Hindered {
+        symbol: String,
+        obstacle: Obstacle,
     },
 }

@@ -8,6 +8,7 @@ pub mod event;
 mod file;
 pub mod log;
 pub mod machine;
+pub mod profile;
 pub mod settings;
 
 /// A process that cannot create its spool leaves an empty folder named `failed-PID-ERRNO`.

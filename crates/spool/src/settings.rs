@@ -4,6 +4,8 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+use crate::profile::ProfileChoice;
+
 pub const VARIABLE: &str = "GPUSCOPE_AGENT";
 /// For users: if it is set, the recorder sets [`Settings::skips_structure`].
 pub const SKIP_STRUCTURE_VARIABLE: &str = "GPUSCOPE_SKIP_STRUCTURE";
@@ -39,6 +41,8 @@ pub struct Settings {
     /// Leaves graphs and cubins unread.
     pub skips_structure: bool,
     pub window: WindowChoice,
+    /// Collects counters in place of a trace.
+    pub profile: Option<ProfileChoice>,
 }
 
 impl Settings {

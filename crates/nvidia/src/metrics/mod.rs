@@ -3,7 +3,7 @@
 //! None of this touches a GPU. CUPTI 12.6 to 13.0 need no driver for it either; some later ones do.
 
 mod constituents;
-mod library;
+pub(crate) mod library;
 pub mod params;
 mod plan;
 pub mod sets;

@@ -53,6 +53,7 @@ macro_rules! params {
             &[$(Layout { function: $function, name: $theirs, bytes: $name::BYTES, fields: $name::FIELDS }),+];
     };
 }
+pub(crate) use params;
 
 pub const RANGE_PROFILER: u32 = 0;
 

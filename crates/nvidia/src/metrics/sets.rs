@@ -129,3 +129,17 @@ impl Section {
 pub fn names(set: Set, evaluator: &Evaluator) -> Vec<String> {
     set.sections().flat_map(|section| section.names(evaluator)).collect()
 }
+
+/// What shows whether a kernel can be replayed, in one pass: its duration, and then its accesses to the memory of the
+/// host and of other GPUs. Empty if the chip cannot count them.
+pub fn guards(evaluator: &Evaluator) -> Vec<String> {
+    let of_unit = |unit: &str| {
+        let counts =
+            ["sysmem", "peer"].map(|memory| format!("{unit}__t_sectors_srcunit_tex_aperture_{memory}.sum"));
+        Some(counts).filter(|counts| counts.iter().all(|name| evaluator.knows(name)))
+    };
+    let counts = ["lts", "syslts"].into_iter().find_map(of_unit);
+    counts.map_or(Vec::new(), |counts| {
+        ["gpu__time_duration.sum".to_owned()].into_iter().chain(counts).collect()
+    })
+}

@@ -112,6 +112,11 @@ fn describe(trouble: &Trouble) -> Diagnostic {
             "--duration had run out before the program called cudaProfilerStart.",
         )
         .advice("To count it from that call, pass --profiler-calls wait."),
+        Trouble::CountersRefused(refusal) => super::obstacles::refusal(refusal),
+        Trouble::UnknownMetric(text) => {
+            Diagnostic::new(Error, "unknown_metric", format!("A metric was left out: {text}"))
+                .advice("List them with: gpuscope profile --list-metrics")
+        }
         Trouble::Panic(text) => Diagnostic::new(
             Error,
             "agent_fault",

@@ -3,6 +3,8 @@
 mod diagnose;
 mod linker;
 mod nesting;
+mod obstacles;
+mod profile;
 mod ranges;
 mod resources;
 mod sink;
@@ -29,6 +31,7 @@ use self::diagnose::Problems;
 pub use self::diagnose::ROOM_ADVICE;
 use self::linker::{Launch, Linker};
 use self::nesting::{OuterCalls, OwnCalls};
+use self::profile::Profile;
 use self::ranges::OpenRanges;
 use self::resources::Resources;
 use self::sink::{Operation, Sink};
@@ -55,6 +58,8 @@ pub struct Conversion {
     resources: Resources,
     structures: Structures,
     problems: Problems,
+    /// `None` for a trace.
+    profile: Option<Profile>,
 }
 
 impl Conversion {
@@ -81,6 +86,7 @@ impl Conversion {
             ranges: OpenRanges::default(),
             resources: Resources::default(),
             problems: Problems::default(),
+            profile: None,
         })
     }
 
@@ -130,6 +136,8 @@ impl Conversion {
                 self.logged_tickets.insert(slot, ticket);
                 self.end_buffer()?;
             }
+            // Their times would be mostly those of profiling.
+            Event::Push(_) | Event::RangeStart { .. } | Event::Mark(_) if self.profile.is_some() => {}
             Event::Push(label) => self.ranges.push(label),
             Event::RangeStart { id, label } => self.ranges.start(id, label),
             Event::Pop { time_ns, thread, domain } => {
@@ -150,6 +158,7 @@ impl Conversion {
             Event::WindowRestarted { time_ns } => {
                 self.sink.restart(time_ns);
                 self.problems.was_restarted = true;
+                self.profile.iter_mut().for_each(|profile| *profile = Profile::default());
             }
             Event::Wait(wait) => self.sink.wait(vendor::wait(&wait))?,
             Event::Trouble(trouble) => self.problems.add(trouble),
@@ -163,6 +172,16 @@ impl Conversion {
             Event::ModuleLoaded { module, bytes, launches } => {
                 self.structures.module_loaded(module, bytes, launches)?
             }
+            Event::ProfileStarted => self.profile = Some(Profile::default()),
+            Event::Profiled(launch) => {
+                _ = self.profile.get_or_insert_default().launches.insert(launch.number, *launch)
+            }
+            Event::Sampled { symbol, device, places, lines } => {
+                self.profile.get_or_insert_default().add_samples(symbol, device, places, lines)
+            }
+            Event::Hindered { symbol, obstacle } => {
+                self.profile.get_or_insert_default().obstacles.entry(obstacle).or_default().push(symbol)
+            }
         }
         Ok(())
     }
@@ -171,7 +190,9 @@ impl Conversion {
         match activity {
             Activity::Kernel(kernel) => {
                 let name_id = self.sink.names.id_at(kernel.name_address);
-                self.linker.add(Operation::Kernel(vendor::kernel(&kernel, name_id)));
+                let kernel = vendor::kernel(&kernel, name_id);
+                self.profile.iter_mut().for_each(|profile| profile.add_traced(&kernel));
+                self.linker.add(Operation::Kernel(kernel));
             }
             Activity::Memcpy(copy) => self.linker.add(Operation::Transfer(vendor::memcpy(&copy))),
             Activity::Memset { work, memory, bytes } => {
@@ -272,8 +293,23 @@ impl Conversion {
         self.ranges.into_unclosed().try_for_each(|range| self.sink.range(Some(range)))?;
 
         let start = self.start;
-        let diagnostics = self.problems.into_diagnostics(&self.sink, &start, status, is_running);
+        if self.profile.is_some() {
+            // A profile records no calls.
+            self.sink.unlinked_count = 0;
+        }
+        let mut diagnostics = self.problems.into_diagnostics(&self.sink, &start, status, is_running);
+        if let Some(profile) = &self.profile {
+            diagnostics.extend(obstacles::of_profile(profile));
+            diagnostics.extend(
+                (profile.is_empty() && self.resources.has_context()).then(obstacles::nothing_profiled),
+            );
+        }
+        let tables = self
+            .profile
+            .map(|profile| profile.into_tables(&mut self.sink, |device| self.resources.sm_count(device)));
+        let tables = tables.transpose()?;
         let mut part = self.sink.finish(start.time_ns)?;
+        tables.map_or(Ok(()), |tables| tables.write(&mut part))?;
         self.resources.write(&mut part)?;
         self.structures.write(&mut part)?;
         part.write_all(diagnostics)?;

@@ -50,6 +50,14 @@ impl Resources {
         self.devices.insert(device.device, device);
     }
 
+    pub fn has_context(&self) -> bool {
+        !self.contexts.is_empty()
+    }
+
+    pub fn sm_count(&self, device: u32) -> Option<u32> {
+        self.devices.get(&device)?.sm_count
+    }
+
     pub fn add_stream(&mut self, raw: &activity::Stream) {
         let (kind, priority) = (vendor::stream_kind(raw.flag), Some(raw.priority));
         self.streams.push((

@@ -41,6 +41,13 @@ impl Names {
         self.by_address.get(&address).map(|(text, _)| text.clone())
     }
 
+    pub fn id_of(&mut self, symbol: &str) -> u32 {
+        *self.ids.entry(symbol.into()).or_insert_with_key(|symbol| {
+            self.symbols.push(symbol.clone());
+            self.symbols.len() as u32 - 1
+        })
+    }
+
     pub fn id_at(&mut self, address: u64) -> u32 {
         let (symbol, id) =
             self.by_address.entry(address).or_insert_with(|| (names::UNKNOWN_KERNEL.into(), None));
@@ -153,6 +160,10 @@ impl Sink {
                 }
             }
         }
+        self.write(operation)
+    }
+
+    pub fn write(&mut self, operation: Operation) -> Result<()> {
         match operation {
             Operation::Kernel(kernel) => {
                 let (used, id) = (&mut self.tables.used_names, kernel.name_id as usize);

@@ -1,0 +1,165 @@
+//! Profiles the kernels of a CUDA graph, by running a copy of it node by node after the program's own launch.
+//!
+//! CUPTI's own way loses the launch when it is started from a callback, and leaves the caches warm.
+
+use std::sync::Arc;
+
+use gpuscope_nvidia::graph::Handle;
+use gpuscope_nvidia::replay::{Cuda, Step};
+use gpuscope_spool::profile::Obstacle;
+use rustc_hash::FxHashMap;
+
+use super::Profiler;
+use super::counters::{Place, Purpose};
+use super::measure::{self, Bench, Outcome, Subject};
+use super::memory::{Reach, Snapshot};
+use super::selection::Chosen;
+
+/// Our copy of what the program instantiated.
+pub struct Graph {
+    cuda: &'static Cuda,
+    copy: Handle,
+    /// Each kernel with its symbol.
+    pub steps: Vec<(Step, Option<String>)>,
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: the copy is ours, and the steps that point into it go with it.
+        unsafe { self.cuda.destroy_graph(self.copy) };
+    }
+}
+
+impl Graph {
+    /// # Safety
+    /// The graph must be live, and in use by no other thread.
+    pub unsafe fn copy(cuda: &'static Cuda, original: Handle) -> Result<Arc<Self>, String> {
+        // SAFETY: the caller vouches for the graph, and its copy keeps its kernels' arguments.
+        unsafe {
+            let copy = cuda.clone_graph(original).or(Err("it allocates memory or has a conditional node"))?;
+            let mut graph = Self { cuda, copy, steps: Vec::new() };
+            for mut step in cuda.steps_of(copy).map_err(|error| error.to_string())? {
+                let symbol = match &mut step {
+                    Step::Kernel(launch) => {
+                        cuda.resolve(launch).map_err(|error| error.to_string())?;
+                        Some(cuda.symbol_of(launch).ok_or("the driver does not name its kernels")?)
+                    }
+                    _ => None,
+                };
+                graph.steps.push((step, symbol));
+            }
+            Ok(Arc::new(graph))
+        }
+    }
+}
+
+/// By executable graph: its copy, or why there is none.
+pub type Graphs = FxHashMap<Handle, Result<Arc<Graph>, String>>;
+
+/// The program's launch is under way, with the guards over all of it.
+pub struct GraphMeasurement {
+    graph: Arc<Graph>,
+    place: Place,
+    /// By step, the kernels and whether each is to be profiled.
+    subjects: Vec<Option<(Subject, bool)>>,
+    reach: Reach,
+    fingerprint: u64,
+    before: Snapshot,
+    after: Snapshot,
+}
+
+impl GraphMeasurement {
+    pub fn leak_memory(&mut self) {
+        [&mut self.before, &mut self.after].into_iter().for_each(Snapshot::leak);
+    }
+}
+
+impl Bench {
+    /// `chosen` is by step.
+    pub fn begin_graph(
+        &mut self,
+        profiler: &'static Profiler,
+        graph: Arc<Graph>,
+        place: Place,
+        chosen: &FxHashMap<usize, Chosen>,
+    ) -> Outcome<Result<GraphMeasurement, Obstacle>> {
+        let (cuda, mut subjects) = (profiler.cuda, Vec::new());
+        for (index, step) in graph.steps.iter().enumerate() {
+            let (Step::Kernel(launch), Some(symbol)) = step else {
+                subjects.push(None);
+                continue;
+            };
+            let kind = chosen.get(&index).map(|chosen| chosen.0);
+            // SAFETY: the measurement keeps the graph, and the program is in a call in this context.
+            let subject =
+                unsafe { Subject::new(cuda, kind.unwrap_or(0), place, launch.clone(), symbol.clone()) }?;
+            if let Some(obstacle) = subject.may_wait(profiler) {
+                return Ok(Err(obstacle));
+            }
+            subjects.push(Some((subject, kind.is_some())));
+        }
+        if self.counters.chip(place)?.guards.is_empty() {
+            return Ok(Err(Obstacle::ReachesOutside));
+        }
+        let kernels: Vec<&Subject> = subjects.iter().flatten().map(|(subject, _)| subject).collect();
+        let saved = measure::reach_of(profiler, place, &kernels)
+            .and_then(|reach| Ok((Snapshot::take(cuda, &reach)?, Snapshot::take(cuda, &reach)?, reach)));
+        let (before, after, reach) = match saved {
+            Ok(saved) => saved,
+            Err(obstacle) => return Ok(Err(obstacle)),
+        };
+        let fingerprint = reach.fingerprint(cuda)?;
+        let (session, _) = self.counters.session(place, Purpose::Guard)?;
+        session.begin()?;
+        session.start_pass()?;
+        Ok(Ok(GraphMeasurement { graph, place, subjects, reach, fingerprint, before, after }))
+    }
+
+    /// Memory ends as the program's own launch left it.
+    pub fn finish_graph(
+        &mut self,
+        profiler: &'static Profiler,
+        measurement: &GraphMeasurement,
+    ) -> Outcome<Option<Obstacle>> {
+        let GraphMeasurement { place, reach, fingerprint, before, after, .. } = measurement;
+        if !profiler.wait_until_idle(*place) {
+            return Ok(Some(Obstacle::Slow));
+        }
+        let (session, chip) = self.counters.session(*place, Purpose::Guard)?;
+        session.end_pass()?;
+        if let Some(obstacle) = measure::judge_guards(&session.values(&chip.evaluator, &chip.guards)?) {
+            return Ok(Some(obstacle));
+        }
+        if reach.fingerprint(profiler.cuda)? != *fingerprint {
+            return Ok(Some(Obstacle::ManagedMemoryChanged));
+        }
+        after.retake()?;
+        let outcome =
+            before.restore().map_err(Into::into).and_then(|()| self.run_steps(profiler, measurement));
+        if outcome.is_err() {
+            self.counters.end_session();
+        }
+        after.restore()?;
+        outcome.map(|()| None)
+    }
+
+    fn run_steps(&mut self, profiler: &'static Profiler, measurement: &GraphMeasurement) -> Outcome<()> {
+        let GraphMeasurement { graph, place, subjects, before, .. } = measurement;
+        let count = subjects
+            .iter()
+            .rposition(|subject| matches!(subject, Some((_, true))))
+            .map_or(0, |last| last + 1);
+        for ((step, _), subject) in graph.steps.iter().zip(subjects).take(count) {
+            let Some((subject, true)) = subject else {
+                // SAFETY: the step is of a graph that we keep.
+                unsafe { profiler.cuda.run(step) }?;
+                continue;
+            };
+            before.retake()?;
+            let caches = self.caches(profiler, subject, true)?;
+            self.counters.session(*place, Purpose::Replay)?.0.begin()?;
+            self.replay(profiler, subject, before, caches.as_ref(), false)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,269 @@
+//! What happens just before and just after a launch of the program.
+
+use std::cell::Cell;
+use std::ffi::CStr;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+use std::{fs, thread};
+
+use gpuscope_model::names;
+use gpuscope_nvidia::cupti::CallData;
+use gpuscope_nvidia::metrics;
+use gpuscope_nvidia::replay::{Launch, LaunchCall, Step};
+use gpuscope_spool::event::Trouble;
+use gpuscope_spool::profile::{Obstacle, Refusal};
+use rustc_hash::FxHashMap;
+
+use super::counters::Place;
+use super::graphs::GraphMeasurement;
+use super::measure::{Bench, Failure, Measurement, Subject};
+use super::selection::{Chosen, Task, Verdict};
+use super::{Exclusive, Profiler, calls, locked};
+use crate::tracer;
+
+/// Demangling recurses as deep as a name nests, which the program's thread may have no room for.
+const DEMANGLING_STACK_BYTES: usize = 32 << 20;
+const COUNTER_HOLDERS: [&str; 6] =
+    ["nv-hostengine", "dcgm-exporter", "ncu", "nsys", "dynolog", "nv-nsight-cu-cl"];
+/// Stands for the kernels of a graph that are not known by name.
+const SOME_GRAPH: &str = "";
+
+enum Under {
+    Kernel(Measurement),
+    Graph(GraphMeasurement, Vec<(Chosen, String)>),
+}
+
+/// The measurement comes first, so that its memory is freed before the other threads go on.
+type Active = Option<Box<(Under, Exclusive)>>;
+
+thread_local! {
+    /// From the entry of a launch to its exit. A destructor would have to be registered, under the loader's lock.
+    static ACTIVE: Cell<ManuallyDrop<Active>> = const { Cell::new(ManuallyDrop::new(None)) };
+}
+
+fn swap_active(active: Active) -> Active {
+    ManuallyDrop::into_inner(ACTIVE.replace(ManuallyDrop::new(active)))
+}
+
+fn counter_holder() -> Option<String> {
+    let name =
+        |entry: fs::DirEntry| Some(fs::read_to_string(entry.path().join("comm")).ok()?.trim_end().to_owned());
+    fs::read_dir("/proc")
+        .ok()?
+        .flatten()
+        .filter_map(name)
+        .find(|name| COUNTER_HOLDERS.contains(&name.as_str()))
+}
+
+impl Profiler {
+    fn judge(&self, symbol: &[u8]) -> Verdict {
+        let symbol = String::from_utf8_lossy(symbol);
+        let judge = || {
+            let name = names::demangle(&symbol).unwrap_or_else(|| symbol.to_string());
+            let texts = || [symbol.to_string(), names::short_names(&[&name]).concat(), name.clone()];
+            match &self.kernel_filter {
+                Some(filter) if !texts().iter().any(|text| filter.is_match(text)) => Verdict::Unwanted,
+                _ if names::is_communication(&name) => Verdict::Communicates,
+                _ => Verdict::Wanted,
+            }
+        };
+        thread::scope(|scope| {
+            let judging =
+                thread::Builder::new().stack_size(DEMANGLING_STACK_BYTES).spawn_scoped(scope, judge);
+            judging.ok().and_then(|judging| judging.join().ok()).unwrap_or(Verdict::Unwanted)
+        })
+    }
+
+    fn consider(&self, symbol: &[u8], context_id: u32, shape: [u32; 7]) -> Option<Chosen> {
+        let chosen = locked(&self.selection).consider(symbol, context_id, shape, || self.judge(symbol));
+        chosen.inspect_err(|obstacle| self.note(&String::from_utf8_lossy(symbol), obstacle.clone())).ok()?
+    }
+
+    /// If no kernel has been measured yet, the counters count as refused.
+    fn fail(&self, bench: &mut Bench, kernels: &[(usize, &str)], failure: Failure) {
+        bench.counters.release();
+        let error = match failure {
+            Failure::Counters(error) if !bench.has_measured && self.cuda.synchronize().is_ok() => error,
+            Failure::Counters(error) => return self.give_up(kernels, &Obstacle::Failed(error.to_string())),
+            Failure::Driver(error) => return self.give_up(kernels, &Obstacle::Failed(error.to_string())),
+        };
+        let status = if let metrics::Error::Failed { status, .. } = error { Some(status) } else { None };
+        let is_too_old = matches!(error, metrics::Error::TooOld(_) | metrics::Error::UnknownChip { .. });
+        let refusal = Refusal { status, is_too_old, reason: error.to_string(), holder: counter_holder() };
+        self.is_refused.store(true, Ordering::Relaxed);
+        self.process.note(Trouble::CountersRefused(refusal));
+        tracer::current().inspect(|tracer| tracer.trace_gpu_work(true));
+    }
+
+    fn give_up(&self, kernels: &[(usize, &str)], obstacle: &Obstacle) {
+        for &(kind, symbol) in kernels {
+            locked(&self.selection).give_up(kind);
+            self.note(symbol, obstacle.clone());
+        }
+    }
+
+    /// `None` if the work goes to another context than the current one.
+    ///
+    /// # Safety
+    /// The stream must be that of the call.
+    unsafe fn place_of(&self, call: &CallData, stream: usize) -> Option<Place> {
+        let (context, device) = (call.context.addr(), self.cuda.device().ok()?);
+        // SAFETY: the caller's promise.
+        (unsafe { self.cuda.context_of(stream) }.ok()? == context).then_some(Place {
+            context,
+            context_id: call.context_id,
+            device,
+        })
+    }
+
+    fn hold(&self, symbol: &str, under: Under, exclusive: Exclusive) -> bool {
+        *locked(&self.running) = Some((Instant::now(), symbol.to_owned()));
+        swap_active(Some(Box::new((under, exclusive))));
+        true
+    }
+
+    /// Says whether this thread now has the GPU.
+    ///
+    /// # Safety
+    /// The data must come from CUPTI, at the entry of a launch of this form.
+    pub(super) unsafe fn before_launch(&'static self, form: LaunchCall, call: &CallData) -> bool {
+        // SAFETY: the caller's promise. The name and the arguments live until the call's exit.
+        let Some((launch, symbol)) = (unsafe {
+            Launch::read(form, call.arguments)
+                .zip((!call.symbol_name.is_null()).then(|| CStr::from_ptr(call.symbol_name)))
+        }) else {
+            return false;
+        };
+        let Some(chosen @ (kind, task)) = self.consider(symbol.to_bytes(), call.context_id, launch.shape)
+        else {
+            return false;
+        };
+        let (symbol, mut bench) = (&*symbol.to_string_lossy(), locked(&self.bench));
+        let kernels = [(kind, symbol)];
+        // SAFETY: the stream is the call's.
+        let Some(place) = unsafe { self.place_of(call, launch.stream) }.filter(|_| !self.is_refused()) else {
+            self.give_up(&kernels, &Obstacle::Failed("its stream is not of the current context".to_owned()));
+            return false;
+        };
+        if let Err(error) = bench.counters.profiler() {
+            self.fail(&mut bench, &kernels, error.into());
+            return false;
+        }
+        // SAFETY: the subject is dropped at the call's exit.
+        let subject = match unsafe { Subject::new(self.cuda, kind, place, launch, symbol.to_owned()) } {
+            Ok(subject) => subject,
+            Err(failure) => {
+                self.fail(&mut bench, &kernels, failure);
+                return false;
+            }
+        };
+        if let Some(obstacle) =
+            (task == Task::Describe).then_some(Obstacle::Communicates).or(subject.may_wait(self))
+        {
+            self.give_up(&kernels, &obstacle);
+            bench.log_row(self, subject.row);
+            return false;
+        }
+        let taken = self.take_gpu(bench, place).inspect_err(|obstacle| self.note(symbol, obstacle.clone()));
+        let Ok(Some(mut exclusive)) = taken else {
+            self.put_back([chosen]);
+            return false;
+        };
+        match exclusive.bench.begin(self, subject, task) {
+            Ok(measurement) => self.hold(symbol, Under::Kernel(measurement), exclusive),
+            Err(failure) => {
+                self.fail(&mut exclusive.bench, &kernels, failure);
+                false
+            }
+        }
+    }
+
+    /// # Safety
+    /// The data must come from CUPTI, at the entry of a graph's launch.
+    pub(super) unsafe fn before_graph(&'static self, call: &CallData) -> bool {
+        // SAFETY: its arguments are the executable graph and the stream.
+        let [executable, stream] = [0, 1].map(|index| unsafe { calls::argument(call.arguments, index) });
+        let graph = match locked(&self.graphs).get(&executable).cloned() {
+            Some(Ok(graph)) => graph,
+            unusable => {
+                unusable
+                    .and_then(Result::err)
+                    .inspect(|reason| self.note(SOME_GRAPH, Obstacle::Graph(reason.clone())));
+                return false;
+            }
+        };
+        let (mut by_step, mut chosen, mut communicates) = (FxHashMap::default(), Vec::new(), false);
+        for (index, step) in graph.steps.iter().enumerate() {
+            if let (Step::Kernel(launch), Some(symbol)) = step {
+                communicates |= symbol.contains("nccl") || symbol.contains("nvshmem");
+                if let Some(found) = self.consider(symbol.as_bytes(), call.context_id, launch.shape) {
+                    by_step.insert(index, found);
+                    chosen.push((found, symbol.clone()));
+                }
+            }
+        }
+        // SAFETY: the stream is the call's.
+        let Some(place) = chosen.first().and_then(|_| unsafe { self.place_of(call, stream) }) else {
+            return false;
+        };
+        let kernels: Vec<_> = chosen.iter().map(|(found, symbol)| (found.0, symbol.as_str())).collect();
+        if communicates {
+            self.give_up(&kernels, &Obstacle::InGraph(Box::new(Obstacle::Communicates)));
+            return false;
+        }
+        let taken = self
+            .take_gpu(locked(&self.bench), place)
+            .inspect_err(|obstacle| self.note(kernels[0].1, obstacle.clone()));
+        let Ok(Some(mut exclusive)) = taken else {
+            self.put_back(by_step.into_values());
+            return false;
+        };
+        match exclusive.bench.begin_graph(self, graph, place, &by_step) {
+            Ok(Ok(measurement)) => {
+                return self.hold(SOME_GRAPH, Under::Graph(measurement, chosen), exclusive);
+            }
+            Ok(Err(obstacle)) => self.give_up(&kernels, &Obstacle::InGraph(Box::new(obstacle))),
+            Err(failure) => self.fail(&mut exclusive.bench, &kernels, failure),
+        }
+        false
+    }
+
+    pub(super) fn after_launch(&'static self, has_succeeded: bool) {
+        let Some(mut active) = swap_active(None) else { return };
+        let (under, Exclusive { bench, .. }) = &mut *active;
+        match under {
+            _ if !has_succeeded => bench.counters.end_session(),
+            Under::Kernel(measurement) => {
+                let _ = self.cuda.synchronize();
+                *locked(&self.running) = None;
+                if let Err(failure) = bench.finish(self, measurement) {
+                    self.fail(bench, &[(measurement.subject.kind, &measurement.subject.row.symbol)], failure);
+                }
+            }
+            Under::Graph(measurement, chosen) => {
+                *locked(&self.running) = None;
+                let kernels: Vec<_> =
+                    chosen.iter().map(|(found, symbol)| (found.0, symbol.as_str())).collect();
+                match bench.finish_graph(self, measurement) {
+                    Ok(None) => {}
+                    Ok(Some(obstacle)) => {
+                        if obstacle == Obstacle::Slow {
+                            // Freeing its memory would wait for the graph.
+                            measurement.leak_memory();
+                        }
+                        self.give_up(&kernels, &Obstacle::InGraph(Box::new(obstacle)));
+                    }
+                    Err(failure) => self.fail(bench, &kernels, failure),
+                }
+            }
+        }
+        *locked(&self.running) = None;
+        bench.counters.last_used = Instant::now();
+        if !self.is_waiting.load(Ordering::Acquire)
+            && bench.counters.held().is_some_and(|(_, is_wanted)| is_wanted)
+        {
+            bench.counters.release();
+        }
+    }
+}

@@ -1,0 +1,334 @@
+//! Measures one launch, while the GPU is ours alone.
+//!
+//! The program's own launch is always the first pass. Only if that shows that all it changed was saved is it undone
+//! and run again.
+
+use gpuscope_nvidia::graph::Handle;
+use gpuscope_nvidia::metrics::sets::Set;
+use gpuscope_nvidia::replay::{Cuda, Launch, Memory, SM_COUNT_ATTRIBUTE};
+use gpuscope_nvidia::{driver, metrics};
+use gpuscope_spool::event::Event;
+use gpuscope_spool::profile::{Obstacle, ProfiledLaunch};
+use rustc_hash::FxHashMap;
+
+use super::caches::{Caches, Reader};
+use super::counters::{Counters, DURATION, Place, Purpose};
+use super::memory::{self, Pointer, Reach, Snapshot};
+use super::selection::{Chosen, Task};
+use super::{Profiler, locked, modules};
+
+#[derive(Debug)]
+pub enum Failure {
+    Counters(metrics::Error),
+    Driver(driver::Error),
+}
+
+impl From<metrics::Error> for Failure {
+    fn from(error: metrics::Error) -> Self {
+        Self::Counters(error)
+    }
+}
+
+impl From<driver::Error> for Failure {
+    fn from(error: driver::Error) -> Self {
+        Self::Driver(error)
+    }
+}
+
+pub type Outcome<T> = Result<T, Failure>;
+
+/// What only the thread that has the GPU to itself may touch.
+pub struct Bench {
+    pub counters: Counters,
+    /// By context id.
+    readers: FxHashMap<u32, Reader>,
+    /// By kind: the number of its row, the launches in it and their values.
+    merged: FxHashMap<usize, (u32, u32, FxHashMap<String, f64>)>,
+    pub sampled_kinds: Vec<usize>,
+    rows: u32,
+    pub has_measured: bool,
+}
+
+/// A launch that is to be measured.
+pub struct Subject {
+    pub kind: usize,
+    pub place: Place,
+    pub launch: Launch,
+    pub module: Handle,
+    pub pointers: Vec<Pointer>,
+    pub row: ProfiledLaunch,
+}
+
+impl Subject {
+    /// # Safety
+    /// The launch's function and arguments must outlive the result, and its context be current.
+    pub unsafe fn new(
+        cuda: &Cuda,
+        kind: usize,
+        place: Place,
+        mut launch: Launch,
+        symbol: String,
+    ) -> Outcome<Self> {
+        // SAFETY: the caller's promise.
+        let (module, resources, words) =
+            unsafe { (cuda.resolve(&mut launch)?, cuda.resources_of(&launch), cuda.words_of(&launch)) };
+        let row = ProfiledLaunch {
+            symbol,
+            device: place.device,
+            context: place.context_id,
+            shape: launch.shape,
+            registers: resources.registers,
+            static_shared_bytes: resources.static_shared_bytes,
+            local_bytes: resources.local_bytes,
+            sm_count: cuda.device_attribute(place.device, SM_COUNT_ATTRIBUTE).ok(),
+            ..ProfiledLaunch::default()
+        };
+        Ok(Self { kind, place, launch, module, pointers: memory::pointers_among(cuda, words), row })
+    }
+
+    /// A pass returns only when its kernel has ended, so one that waits for the host or a peer would hang.
+    pub fn may_wait(&self, profiler: &Profiler) -> Option<Obstacle> {
+        let modules = locked(&profiler.modules).with_kernel(&self.row.symbol);
+        if modules.iter().any(|module| module.symbols.communicates) {
+            return Some(Obstacle::Communicates);
+        }
+        self.pointers.iter().any(|pointer| pointer.memory == Memory::Pinned).then_some(Obstacle::HostArgument)
+    }
+}
+
+/// All that these kernels can change.
+pub fn reach_of(profiler: &Profiler, place: Place, subjects: &[&Subject]) -> Result<Reach, Obstacle> {
+    let (mut variables, mut seen) = (Vec::new(), Vec::new());
+    for subject in subjects {
+        if !seen.contains(&subject.module) {
+            seen.push(subject.module);
+            let candidates = locked(&profiler.modules).with_kernel(&subject.row.symbol);
+            // SAFETY: the module of a kernel that is being launched is live.
+            variables.extend(unsafe { modules::variables_of(profiler.cuda, subject.module, &candidates) }?);
+        }
+    }
+    let pointers: Vec<Pointer> = subjects.iter().flat_map(|subject| subject.pointers.clone()).collect();
+    locked(&profiler.allocations).reach(profiler.cuda, (place.device, place.context), &pointers, &variables)
+}
+
+enum Way {
+    Replay { snapshot: Snapshot, reach: Reach, fingerprint: u64 },
+    Group(usize),
+}
+
+/// The first pass is under way.
+pub struct Measurement {
+    pub subject: Subject,
+    way: Way,
+    caches: Option<Caches>,
+}
+
+impl Bench {
+    pub fn new(counters: Counters) -> Self {
+        let (readers, merged, sampled_kinds) = Default::default();
+        Self { counters, readers, merged, sampled_kinds, rows: 0, has_measured: false }
+    }
+
+    pub fn log_row(&mut self, profiler: &Profiler, row: ProfiledLaunch) {
+        profiler.process.log.append(&Event::Profiled(Box::new(ProfiledLaunch { number: self.rows, ..row })));
+        self.rows += 1;
+    }
+
+    pub fn caches(
+        &mut self,
+        profiler: &'static Profiler,
+        subject: &Subject,
+        is_replayed: bool,
+    ) -> Outcome<Option<Caches>> {
+        let reader = match self.readers.get(&subject.place.context_id) {
+            Some(&reader) => reader,
+            None => Reader::load(profiler.cuda, subject.place.device)?,
+        };
+        self.readers.insert(subject.place.context_id, reader);
+        if profiler.choice.keeps_caches {
+            return Ok(is_replayed.then(|| Caches::warmed(reader, &subject.pointers)));
+        }
+        let flushed = Caches::flushed(profiler.cuda, reader);
+        Ok(flushed.inspect_err(|_| profiler.note(&subject.row.symbol, Obstacle::Unflushed)).ok())
+    }
+
+    fn prepare_replay(
+        &mut self,
+        profiler: &'static Profiler,
+        subject: &Subject,
+    ) -> Outcome<Result<Way, Obstacle>> {
+        if self.counters.chip(subject.place)?.guards.is_empty() {
+            return Ok(Err(Obstacle::Unsaved("this GPU has no counter for accesses outside it".to_owned())));
+        }
+        let way = |reach: Reach| {
+            let fingerprint =
+                reach.fingerprint(profiler.cuda).map_err(|error| Obstacle::Unsaved(error.to_string()))?;
+            Ok(Way::Replay { snapshot: Snapshot::take(profiler.cuda, &reach)?, reach, fingerprint })
+        };
+        Ok(reach_of(profiler, subject.place, &[subject]).and_then(way))
+    }
+
+    /// Just before the program's launch.
+    pub fn begin(
+        &mut self,
+        profiler: &'static Profiler,
+        subject: Subject,
+        task: Task,
+    ) -> Outcome<Measurement> {
+        let way = match task {
+            Task::Group(group) => Way::Group(group),
+            _ => self.prepare_replay(profiler, &subject)?.unwrap_or_else(|obstacle| {
+                profiler.stop_replaying(&subject, obstacle);
+                Way::Group(0)
+            }),
+        };
+        let purpose = if let Way::Group(group) = way { Purpose::Group(group) } else { Purpose::Replay };
+        let caches = self.caches(profiler, &subject, purpose == Purpose::Replay)?;
+        let (session, _) = self.counters.session(subject.place, purpose)?;
+        session.begin()?;
+        caches.iter().try_for_each(|caches| caches.prepare(profiler.cuda))?;
+        session.start_pass()?;
+        Ok(Measurement { subject, way, caches })
+    }
+
+    /// Just after it.
+    pub fn finish(&mut self, profiler: &'static Profiler, measurement: &Measurement) -> Outcome<()> {
+        let Measurement { subject, way, caches } = measurement;
+        profiler.cuda.synchronize()?;
+        let (snapshot, reach, fingerprint) = match way {
+            Way::Group(group) => return self.finish_group(profiler, subject, *group),
+            Way::Replay { snapshot, reach, fingerprint } => (snapshot, reach, *fingerprint),
+        };
+        let (session, chip) = self.counters.session(subject.place, Purpose::Replay)?;
+        let is_complete = session.end_pass()?;
+        let guards = session.values(&chip.evaluator, &chip.guards)?;
+        let obstacle = match judge_guards(&guards) {
+            None if reach.fingerprint(profiler.cuda)? != fingerprint => Some(Obstacle::ManagedMemoryChanged),
+            obstacle => obstacle,
+        };
+        match obstacle {
+            None => self.replay(profiler, subject, snapshot, caches.as_ref(), is_complete),
+            Some(obstacle) => {
+                // The session has moved on to its next pass.
+                self.counters.end_session();
+                profiler.stop_replaying(subject, obstacle);
+                self.merge(
+                    profiler,
+                    subject,
+                    Vec::from_iter(guards[0].map(|ns| (DURATION.to_owned(), ns))),
+                    0,
+                )
+            }
+        }
+    }
+
+    /// Takes the passes that are left. Whatever fails, memory ends as after exactly one run.
+    pub fn replay(
+        &mut self,
+        profiler: &'static Profiler,
+        subject: &Subject,
+        snapshot: &Snapshot,
+        caches: Option<&Caches>,
+        mut is_complete: bool,
+    ) -> Outcome<()> {
+        let (cuda, (session, chip)) = (profiler.cuda, self.counters.session(subject.place, Purpose::Replay)?);
+        while !is_complete {
+            snapshot.restore()?;
+            let prepared = caches.map_or(Ok(()), |caches| caches.prepare(cuda)).map_err(Failure::from);
+            let started = prepared.and_then(|()| Ok(session.start_pass()?));
+            // SAFETY: the subject's function and arguments are still live.
+            let launched = unsafe { cuda.launch(&subject.launch) }.and_then(|()| cuda.synchronize());
+            if let Err(error) = launched {
+                self.counters.end_session();
+                // SAFETY: likewise.
+                snapshot
+                    .restore()
+                    .and_then(|()| unsafe { cuda.launch(&subject.launch) })
+                    .and_then(|()| cuda.synchronize())?;
+                return Err(error.into());
+            }
+            started?;
+            is_complete = session.end_pass()?;
+        }
+        let values = session.values(&chip.evaluator, &chip.wanted)?;
+        let values: Vec<_> = chip
+            .wanted
+            .iter()
+            .zip(values)
+            .filter_map(|(name, value)| Some(chip.value(name, value?)))
+            .collect();
+        let duration_ns =
+            values.iter().find(|value| value.metric == DURATION).map_or(0.0, |value| value.value);
+        self.has_measured = true;
+        self.log_row(profiler, ProfiledLaunch { values, ..subject.row.clone() });
+        if profiler.choice.set == Some(Set::Full) && !self.sampled_kinds.contains(&subject.kind) {
+            self.sampled_kinds.push(subject.kind);
+            self.sample(profiler, subject, snapshot, caches, duration_ns)?;
+        }
+        Ok(())
+    }
+
+    fn finish_group(&mut self, profiler: &Profiler, subject: &Subject, group: usize) -> Outcome<()> {
+        let groups = &self.counters.chip(subject.place)?.plan()?.groups;
+        let (names, count) = (groups.get(group).cloned().unwrap_or_default(), groups.len());
+        let (session, chip) = self.counters.session(subject.place, Purpose::Group(group))?;
+        session.end_pass()?;
+        let values = session.values(&chip.evaluator, &names)?;
+        locked(&profiler.selection).add_group(subject.kind, group, count);
+        self.merge(
+            profiler,
+            subject,
+            names.into_iter().zip(values).filter_map(|(name, value)| Some((name, value?))).collect(),
+            1,
+        )
+    }
+
+    /// Logs the row again with each pass, so that a crash keeps them.
+    fn merge(
+        &mut self,
+        profiler: &Profiler,
+        subject: &Subject,
+        found: Vec<(String, f64)>,
+        passes: u32,
+    ) -> Outcome<()> {
+        let (number, launches, values) = self.merged.entry(subject.kind).or_insert_with(|| {
+            self.rows += 1;
+            (self.rows - 1, 0, FxHashMap::default())
+        });
+        values.extend(found);
+        (*launches, self.has_measured) = (*launches + passes, true);
+        let chip = self.counters.chip(subject.place)?;
+        let plan = chip.plan()?.clone();
+        let row = ProfiledLaunch {
+            number: *number,
+            values: plan
+                .combine(|name| values.get(name).copied())
+                .into_iter()
+                .map(|(name, value)| chip.value(name, value))
+                .collect(),
+            merged: Some((*launches, plan.groups.len() as u32)),
+            ..subject.row.clone()
+        };
+        profiler.process.log.append(&Event::Profiled(Box::new(row)));
+        Ok(())
+    }
+}
+
+pub fn judge_guards(guards: &[Option<f64>]) -> Option<Obstacle> {
+    match guards.iter().skip(1).copied().sum::<Option<f64>>() {
+        Some(0.0) => None,
+        Some(_) => Some(Obstacle::ReachesOutside),
+        None => Some(Obstacle::Unsaved("its first pass did not show which memory it used".to_owned())),
+    }
+}
+
+impl Profiler {
+    pub fn stop_replaying(&self, subject: &Subject, obstacle: Obstacle) {
+        self.note(&subject.row.symbol, obstacle);
+        locked(&self.selection).stop_replaying(subject.kind);
+    }
+
+    pub fn put_back(&self, chosen: impl IntoIterator<Item = Chosen>) {
+        chosen.into_iter().for_each(|chosen| locked(&self.selection).put_back(chosen));
+    }
+}

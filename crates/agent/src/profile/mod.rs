@@ -1,0 +1,265 @@
+//! `gpuscope profile` inside the program: it chooses launches, has the GPU to itself for each, and measures it.
+//!
+//! Unlike tracing, this waits for the GPU and holds the program's threads. Every such wait has an end, except that for
+//! the measured kernel itself.
+
+mod caches;
+mod calls;
+mod counters;
+mod gate;
+mod graphs;
+mod launches;
+mod measure;
+mod memory;
+mod modules;
+mod sampling;
+mod selection;
+mod steward;
+mod turns;
+
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::time::{Duration, Instant};
+
+use gpuscope_nvidia::calls::{self as call_names, Api};
+use gpuscope_nvidia::cupti::{CallData, Cupti, ModuleData, callback_id, domain};
+use gpuscope_nvidia::metrics::sets::Set;
+use gpuscope_nvidia::replay::Cuda;
+use gpuscope_spool::event::{Event, Trouble};
+use gpuscope_spool::profile::{Obstacle, ProfileChoice};
+use regex::Regex;
+use rustc_hash::FxHashMap;
+
+use self::calls::Role;
+use self::counters::{Counters, Place};
+use self::gate::{Closed, Gate};
+use self::graphs::Graphs;
+use self::measure::Bench;
+use self::memory::Allocations;
+use self::modules::Modules;
+use self::selection::Selection;
+use crate::guest;
+use crate::process::Process;
+
+/// So many pairs of a kernel and an obstacle are told.
+const MAX_NOTES: usize = 10_000;
+
+pub struct Profiler {
+    cuda: &'static Cuda,
+    process: &'static Process,
+    choice: &'static ProfileChoice,
+    kernel_filter: Option<Regex>,
+    /// By the id of a driver call.
+    roles: FxHashMap<u32, Role>,
+    selection: Mutex<Selection>,
+    allocations: Mutex<Allocations>,
+    modules: Mutex<Modules>,
+    graphs: Mutex<Graphs>,
+    bench: Mutex<Bench>,
+    gate: Gate,
+    /// Waiting for a context would end a capture in any of its streams.
+    captures: AtomicUsize,
+    /// A wait for the GPU has outlasted our patience, and is still going on.
+    is_waiting: AtomicBool,
+    /// Since when the program has been held for which kernel, until that has been told.
+    running: Mutex<Option<(Instant, String)>>,
+    noted: Mutex<BTreeSet<(String, Obstacle)>>,
+    is_refused: AtomicBool,
+    is_exiting: AtomicBool,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The GPU is idle, and no other thread or process of ours can use it.
+struct Exclusive {
+    _closed: Closed<'static>,
+    bench: MutexGuard<'static, Bench>,
+}
+
+thread_local! {
+    /// How many of our calls this thread is in. Those inside the first are the driver's or our own.
+    static DEPTH: Cell<u32> = const { Cell::new(0) };
+    static IS_IN_GATE: Cell<bool> = const { Cell::new(false) };
+}
+
+impl Profiler {
+    pub fn new(
+        process: &'static Process,
+        choice: &'static ProfileChoice,
+        cupti_path: PathBuf,
+        calls: &[(Api, u32, String)],
+    ) -> Result<Self, Trouble> {
+        let cuda =
+            &*Box::leak(Box::new(Cuda::find().map_err(|error| Trouble::CuptiFailed(error.to_string()))?));
+        let role = |(api, id, name): &(Api, u32, String)| {
+            Some((*id, calls::role_of(name).filter(|_| *api == Api::Driver)?))
+        };
+        process.log.append(&Event::ProfileStarted);
+        Ok(Self {
+            cuda,
+            process,
+            choice,
+            kernel_filter: choice.kernel.as_deref().and_then(|pattern| Regex::new(pattern).ok()),
+            roles: calls.iter().filter_map(role).collect(),
+            selection: Mutex::new(Selection::new(choice)),
+            allocations: Mutex::default(),
+            modules: Mutex::default(),
+            graphs: Mutex::default(),
+            bench: Mutex::new(Bench::new(Counters::new(cuda, process, choice, cupti_path))),
+            gate: Gate::default(),
+            captures: AtomicUsize::new(0),
+            is_waiting: AtomicBool::new(false),
+            running: Mutex::default(),
+            noted: Mutex::default(),
+            is_refused: AtomicBool::new(false),
+            is_exiting: AtomicBool::new(false),
+        })
+    }
+
+    pub fn start(&'static self, cupti: &Cupti) {
+        // Older releases name calls that they no longer have.
+        self.roles.keys().for_each(|&id| _ = cupti.enable_callback(domain::DRIVER, id));
+        let _ = cupti.enable_callback(domain::RESOURCE, callback_id::MODULE_LOADED);
+        let _ = guest::spawn(|| self.keep_watch());
+    }
+
+    /// Kernels are then traced instead, which would otherwise add to their counts of instructions.
+    pub fn is_refused(&self) -> bool {
+        self.is_refused.load(Ordering::Relaxed)
+    }
+
+    pub fn restart(&self) {
+        locked(&self.selection).restart();
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_nanos(self.choice.patience_ns as u64)
+    }
+
+    fn note(&self, symbol: &str, obstacle: Obstacle) {
+        let mut noted = locked(&self.noted);
+        if noted.len() < MAX_NOTES && noted.insert((symbol.to_owned(), obstacle.clone())) {
+            self.process.log.append(&Event::Hindered { symbol: symbol.to_owned(), obstacle });
+        }
+    }
+
+    /// On a thread of its own, since the work may be waiting for something that we hold up.
+    fn wait_until_idle(&'static self, place: Place) -> bool {
+        if self.is_waiting.swap(true, Ordering::AcqRel) {
+            return false;
+        }
+        let (send, receive) = mpsc::channel();
+        let spawned = guest::spawn(move || {
+            // SAFETY: the program is in a call in this context, or has left work in it.
+            let outcome = unsafe { self.cuda.synchronize_in(place.context) };
+            self.is_waiting.store(false, Ordering::Release);
+            let _ = send.send(outcome.is_ok());
+        });
+        if spawned.is_err() {
+            self.is_waiting.store(false, Ordering::Release);
+        }
+        receive.recv_timeout(self.patience()).unwrap_or(false)
+    }
+
+    /// `Ok(None)` while a graph is being captured.
+    fn take_gpu(
+        &'static self,
+        mut bench: MutexGuard<'static, Bench>,
+        place: Place,
+    ) -> Result<Option<Exclusive>, Obstacle> {
+        let is_capturing = || self.captures.load(Ordering::Acquire) > 0;
+        if is_capturing() {
+            return Ok(None);
+        }
+        if self.is_waiting.load(Ordering::Acquire) {
+            return Err(Obstacle::NeverIdle);
+        }
+        bench.counters.take_turn(place);
+        let closed = self.gate.close(self.patience()).ok_or(Obstacle::NeverIdle)?;
+        if is_capturing() {
+            return Ok(None);
+        }
+        self.wait_until_idle(place)
+            .then_some(Some(Exclusive { _closed: closed, bench }))
+            .ok_or(Obstacle::NeverIdle)
+    }
+
+    /// # Safety
+    /// The data must come from CUPTI.
+    pub unsafe fn on_module(&self, module: &ModuleData) {
+        if !module.cubin.is_null() && !self.is_refused() {
+            // SAFETY: CUPTI lends this many bytes during the callback.
+            let cubin = unsafe { std::slice::from_raw_parts(module.cubin, module.bytes) };
+            locked(&self.modules).add(cubin, self.choice.set == Some(Set::Full) && self.choice.replays);
+        }
+    }
+
+    /// # Safety
+    /// The data must come from CUPTI, for the driver call with this id.
+    pub unsafe fn on_call(&'static self, id: u32, call: &CallData) {
+        let Some(&role) = self.roles.get(&id).filter(|_| !guest::is_own_thread()) else { return };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if call.is_exit == 0 {
+                if DEPTH.replace(DEPTH.get() + 1) == 0 && !self.is_refused() {
+                    self.before(role, call);
+                }
+            } else {
+                if DEPTH.get() == 1 {
+                    self.after(role, call);
+                }
+                DEPTH.set(DEPTH.get().saturating_sub(1));
+            }
+        }
+    }
+
+    unsafe fn before(&'static self, role: Role, call: &CallData) {
+        let is_due = || self.process.window.is_open() && self.captures.load(Ordering::Acquire) == 0;
+        // SAFETY: the data is of a call with this role.
+        let has_gpu = unsafe {
+            match role {
+                Role::Launch(form) if is_due() => self.before_launch(form, call),
+                Role::LaunchGraph if is_due() => self.before_graph(call),
+                Role::DestroyContext => {
+                    // The bench stays ours until the gate is passed, so that no session begins in between.
+                    let mut bench = locked(&self.bench);
+                    bench.counters.release();
+                    self.gate.enter();
+                    return IS_IN_GATE.set(true);
+                }
+                _ => false,
+            }
+        };
+        if !has_gpu {
+            self.gate.enter();
+            IS_IN_GATE.set(true);
+            // SAFETY: likewise.
+            unsafe { self.forget(role, call.arguments) };
+        }
+    }
+
+    unsafe fn after(&'static self, role: Role, call: &CallData) {
+        // SAFETY: at the exit of a driver call the result is null or points to its status.
+        let status = unsafe { call.result.cast::<u32>().as_ref() }.copied();
+        if !IS_IN_GATE.replace(false) {
+            return self.after_launch(status == Some(0));
+        }
+        match (role, status) {
+            (Role::BeginCapture, Some(0)) => _ = self.captures.fetch_add(1, Ordering::AcqRel),
+            (Role::EndCapture, Some(status)) if call_names::has_ended_capture(status) => {
+                let _ = self
+                    .captures
+                    .try_update(Ordering::AcqRel, Ordering::Acquire, |count| count.checked_sub(1));
+            }
+            // SAFETY: the data is of a call with this role.
+            (_, Some(0)) => unsafe { self.learn(role, call.arguments) },
+            _ => {}
+        }
+        self.gate.leave();
+    }
+}

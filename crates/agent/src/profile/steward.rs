@@ -1,0 +1,51 @@
+//! The thread that gives the counters back when they are not in use, and that says so when a kernel does not end.
+
+use std::io::{self, Write};
+use std::sync::atomic::Ordering;
+use std::thread;
+use std::time::Duration;
+
+use gpuscope_spool::profile::Obstacle;
+
+use super::{Profiler, locked};
+
+const PERIOD: Duration = Duration::from_millis(20);
+const LONGEST_UNUSED: Duration = Duration::from_secs(3);
+
+impl Profiler {
+    pub(super) fn keep_watch(&'static self) {
+        while !self.is_refused() && !self.is_exiting() {
+            thread::sleep(PERIOD);
+            let overdue = locked(&self.running).take_if(|(since, _)| since.elapsed() > self.patience());
+            if let Some((since, symbol)) = overdue {
+                self.note(&symbol, Obstacle::Slow);
+                let _ = writeln!(
+                    io::stderr(),
+                    "gpuscope: kernel {} has run for {:.0} s while its program is held. If it waits for the host or for a \
+                     later kernel, it will never end: leave it out with --kernel.",
+                    symbol.escape_debug(),
+                    since.elapsed().as_secs_f64()
+                );
+            }
+            if let Ok(bench) = self.bench.try_lock()
+                && let Some((place, is_wanted)) = bench.counters.held()
+                && (is_wanted || bench.counters.last_used.elapsed() > LONGEST_UNUSED)
+                && !self.is_exiting()
+                && let Ok(Some(mut exclusive)) = self.take_gpu(bench, place)
+            {
+                exclusive.bench.counters.release();
+            }
+        }
+    }
+
+    fn is_exiting(&self) -> bool {
+        self.is_exiting.load(Ordering::Acquire)
+    }
+
+    /// The driver is about to shut down, and this thread must not be in it then.
+    pub fn finish(&self) {
+        self.is_exiting.store(true, Ordering::Release);
+        // The exiting thread may hold the bench itself, if a signal interrupted it.
+        (0..100).find(|_| self.bench.try_lock().inspect_err(|_| thread::sleep(PERIOD)).is_ok());
+    }
+}

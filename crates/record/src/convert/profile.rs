@@ -1,0 +1,171 @@
+//! Writes the counters and samples of a profile.
+
+use std::collections::BTreeMap;
+
+use gpuscope_model::Text;
+use gpuscope_model::events::{Kernel, Shape, Work};
+use gpuscope_model::measures::{Metric, PcSample, SourceLine};
+use gpuscope_nvidia::profiler::sampling::Place;
+use gpuscope_spool::profile::{Obstacle, ProfiledLaunch, Value};
+use gpuscope_store::{PartWriter, Result};
+use rustc_hash::FxHashMap;
+
+use super::sink::{Operation, Sink};
+
+const DURATION: &str = "gpu__time_duration.sum";
+/// If counters are refused, so many traced launches of each kernel and shape stand in for profiled ones.
+const TRACED_LAUNCHES_EACH: u32 = 2;
+const MAX_TRACED_LAUNCHES: usize = 10_000;
+
+#[derive(Default)]
+pub struct Profile {
+    pub launches: BTreeMap<u32, ProfiledLaunch>,
+    traced: Vec<Kernel>,
+    traced_counts: FxHashMap<(u32, Shape), u32>,
+    samples: Vec<(String, u32, Vec<Place>)>,
+    lines: BTreeMap<(String, u32), String>,
+    /// The symbols of the kernels that met each.
+    pub obstacles: BTreeMap<Obstacle, Vec<String>>,
+}
+
+fn kernel_of(launch: &ProfiledLaunch, name_id: u32) -> Kernel {
+    let [grid_x, grid_y, grid_z, block_x, block_y, block_z, dynamic_shared_bytes] = launch.shape.map(Some);
+    let shape = Shape {
+        grid: [grid_x, grid_y, grid_z],
+        block: [block_x, block_y, block_z],
+        registers: launch.registers,
+        static_shared_bytes: launch.static_shared_bytes,
+        dynamic_shared_bytes,
+        local_bytes: launch.local_bytes,
+        ..Shape::default()
+    };
+    let duration_ns =
+        launch.values.iter().find(|value| value.metric == DURATION).map(|value| value.value.round() as i64);
+    Kernel {
+        work: Work { duration_ns, device: launch.device, context: Some(launch.context), ..Work::default() },
+        name_id,
+        shape,
+    }
+}
+
+/// Under the names that Nsight Compute gives them.
+fn launch_statistics(shape: &Shape, sm_count: Option<u32>) -> impl Iterator<Item = Value> + use<> {
+    let product = |sides: [Option<u32>; 3]| sides.into_iter().map(|side| side.map(f64::from)).product();
+    let [grid, block] = [shape.grid, shape.block].map(|sides| sides.map(|side| side.map(f64::from)));
+    let figures: [(&str, Option<f64>, Option<&str>); 12] = [
+        ("grid_size", product(shape.grid), None),
+        ("grid_dim_x", grid[0], None),
+        ("grid_dim_y", grid[1], None),
+        ("grid_dim_z", grid[2], None),
+        ("block_size", product(shape.block), None),
+        ("block_dim_x", block[0], Some("block")),
+        ("block_dim_y", block[1], Some("block")),
+        ("block_dim_z", block[2], Some("block")),
+        ("registers_per_thread", shape.registers.map(f64::from), Some("register/thread")),
+        ("shared_mem_per_block_static", shape.static_shared_bytes.map(f64::from), Some("byte/block")),
+        ("shared_mem_per_block_dynamic", shape.dynamic_shared_bytes.map(f64::from), Some("byte/block")),
+        ("sm_count", sm_count.map(f64::from), Some("SM")),
+    ];
+    let value = |(name, value, unit): (&str, Option<f64>, Option<&str>)| {
+        Some(Value { metric: format!("launch__{name}"), value: value?, unit: unit.map(str::to_owned) })
+    };
+    figures.into_iter().filter_map(value)
+}
+
+fn metric(launch: u32, kernel: &Kernel, value: Value, merged_launches: Option<u32>) -> Metric {
+    Metric {
+        launch,
+        name_id: kernel.name_id,
+        device: kernel.work.device,
+        metric: value.metric.into(),
+        value: Some(value.value),
+        unit: value.unit.map(Text::from),
+        merged_launches,
+        ..Metric::default()
+    }
+}
+
+/// The rows that are written once the sink has given up its part.
+pub struct Tables {
+    metrics: Vec<Metric>,
+    samples: Vec<PcSample>,
+    lines: Vec<SourceLine>,
+}
+
+impl Profile {
+    pub fn add_samples(
+        &mut self,
+        symbol: String,
+        device: u32,
+        places: Vec<Place>,
+        lines: Vec<(String, u32, String)>,
+    ) {
+        self.samples.push((symbol, device, places));
+        self.lines.extend(lines.into_iter().map(|(file, line, text)| ((file, line), text)));
+    }
+
+    pub fn add_traced(&mut self, kernel: &Kernel) {
+        if kernel.work.duration_ns.is_some() && self.traced.len() < MAX_TRACED_LAUNCHES {
+            let count = self.traced_counts.entry((kernel.name_id, kernel.shape)).or_default();
+            *count += 1;
+            self.traced.extend((*count <= TRACED_LAUNCHES_EACH).then_some(*kernel));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.launches.is_empty() && self.traced.is_empty()
+    }
+
+    pub fn into_tables(self, sink: &mut Sink, sm_count_of: impl Fn(u32) -> Option<u32>) -> Result<Tables> {
+        let (mut metrics, mut samples, mut numbers) = (Vec::new(), Vec::new(), 0..);
+        for (launch, number) in self.launches.into_values().zip(numbers.by_ref()) {
+            let kernel = kernel_of(&launch, sink.names.id_of(&launch.symbol));
+            let merged_launches = launch.merged.map(|(count, _)| count.max(1));
+            metrics.extend(
+                launch_statistics(&kernel.shape, launch.sm_count)
+                    .map(|value| metric(number, &kernel, value, None)),
+            );
+            metrics.extend(
+                launch.values.into_iter().map(|value| metric(number, &kernel, value, merged_launches)),
+            );
+            sink.write(Operation::Kernel(kernel))?;
+        }
+        for (kernel, number) in self.traced.iter().zip(numbers) {
+            let value = kernel.work.duration_ns.unwrap_or(0) as f64;
+            let duration = Value { metric: DURATION.to_owned(), value, unit: Some("ns".to_owned()) };
+            let values = launch_statistics(&kernel.shape, sm_count_of(kernel.work.device)).chain([duration]);
+            metrics.extend(values.map(|value| metric(number, kernel, value, None)));
+        }
+        for (symbol, device, places) in self.samples {
+            let name_id = sink.names.id_of(&symbol);
+            for Place { function, offset, stalls, source, .. } in places {
+                let function = Text::from(gpuscope_model::names::demangle(&function).unwrap_or(function));
+                let (file, line) = source.map(|(file, line)| (Text::from(file), line)).unzip();
+                samples.extend(stalls.into_iter().map(|(stall, count)| PcSample {
+                    name_id,
+                    device,
+                    function: function.clone(),
+                    offset,
+                    file: file.clone(),
+                    line,
+                    stall: stall.into(),
+                    samples: count.into(),
+                }));
+            }
+        }
+        let line = |((file, line), text): ((String, u32), String)| SourceLine {
+            file: file.into(),
+            line,
+            text: text.into(),
+        };
+        Ok(Tables { metrics, samples, lines: self.lines.into_iter().map(line).collect() })
+    }
+}
+
+impl Tables {
+    pub fn write(self, part: &mut PartWriter) -> Result<()> {
+        part.write_all(self.metrics)?;
+        part.write_all(self.samples)?;
+        part.write_all(self.lines)
+    }
+}
