@@ -1,6 +1,7 @@
 //! The command line. This is the only crate that prints or exits.
 
 mod arguments;
+mod counters;
 mod demo;
 mod diff;
 mod export;

@@ -53,6 +53,12 @@ pub fn rate(bytes_per_s: u64) -> String {
     scaled(bytes_per_s as f64, 1000.0, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"])
 }
 
+/// With a decimal prefix, as in `63.7 TFLOP/s`.
+pub fn prefixed(value: f64, unit: &str) -> String {
+    let units = ["", "k", "M", "G", "T", "P"].map(|prefix| format!("{prefix}{unit}"));
+    scaled(value, 1000.0, &units.each_ref().map(String::as_str))
+}
+
 /// A moment in a recording, fine enough to tell neighbouring kernels apart.
 pub fn moment(ns: i64) -> String {
     let us = ns.unsigned_abs() / 1000;

@@ -27,6 +27,8 @@ pub enum Value<'a> {
     Real(f64),
     /// With so many decimals, for programs too.
     Fixed(f64, usize),
+    /// A number that is written already, with its unit. It is for people.
+    Quantity(String),
     Flag(bool),
     Text(Cow<'a, str>),
 }
@@ -72,6 +74,7 @@ impl Value<'_> {
             Self::Ratio(ratio) if (f64::MIN_POSITIVE..0.005).contains(ratio) => "<0.01".to_owned(),
             Self::Ratio(ratio) => format!("{ratio:.2}"),
             Self::Real(_) | Self::Fixed(..) => self.for_programs("", str::to_owned),
+            Self::Quantity(words) => words.clone(),
             Self::Flag(flag) => if *flag { "yes" } else { "no" }.to_owned(),
             Self::Text(text) => escape::for_terminal(text).into_owned(),
         }
@@ -91,6 +94,7 @@ impl Value<'_> {
             }
             Self::Real(value) => value.to_string(),
             Self::Fixed(value, decimals) => format!("{value:.decimals$}"),
+            Self::Quantity(words) => quote(words),
             Self::Flag(flag) => flag.to_string(),
             Self::Text(text) => quote(text),
         }

@@ -14,8 +14,8 @@ use unicode_width::UnicodeWidthChar;
 use crate::render::escape;
 
 const MAX_TOOLTIP_CHARS: usize = 2000;
-const INK: &str = "#1f2937";
-const FAINT_INK: &str = "#566070";
+pub const INK: &str = "#1f2937";
+pub const FAINT_INK: &str = "#566070";
 const CRITICAL_INK: &str = "#c81e1e";
 
 pub struct Picture {
@@ -146,7 +146,7 @@ fn visible(text: &str) -> String {
 }
 
 /// For XML, and for the labels of DOT, which follow its rules.
-fn markup(text: &str) -> String {
+pub fn markup(text: &str) -> String {
     visible(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
