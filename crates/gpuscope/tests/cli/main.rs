@@ -4,6 +4,7 @@ mod advice;
 mod bad_files;
 mod bench;
 mod compatibility;
+mod counters;
 mod damage;
 mod diagnoses;
 mod docs;
