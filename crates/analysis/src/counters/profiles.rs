@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use gpuscope_model::Text;
 use gpuscope_model::events::Kernel;
+use gpuscope_model::measures::Metric;
 use gpuscope_model::ranks::RankSet;
 use gpuscope_model::resources::{Device, ProcessId};
 use gpuscope_store::Result;
@@ -20,6 +21,9 @@ use super::speed::SpeedOfLight;
 use super::values::{Values, for_each_launch};
 use crate::occupancy::product;
 use crate::{Name, View};
+
+/// A few metrics have no value in some launches. With so many of them, a launch counts as fully measured.
+const LEAST_WHOLE_PCT: usize = 95;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
@@ -159,7 +163,7 @@ struct Seen {
 /// Of the launches that have most metrics, that of median duration. A cold first launch is so left aside.
 fn typical(launches: &[Seen]) -> Option<&Seen> {
     let most = launches.iter().map(|seen| seen.metric_count).max()?;
-    let mut fullest: Vec<&Seen> = launches.iter().filter(|seen| seen.metric_count == most).collect();
+    let mut fullest: Vec<&Seen> = launches.iter().filter(|seen| seen.metric_count * 100 >= most * LEAST_WHOLE_PCT).collect();
     fullest.sort_by_key(|seen| seen.duration_ns);
     Some(fullest[(fullest.len() - 1) / 2])
 }
@@ -186,7 +190,7 @@ fn launch_counts(view: &View) -> Result<FxHashMap<Size, u64>> {
 /// Whatever their names, longest first. The metrics are read twice, so that only the typical launches' are kept.
 pub(super) fn all_profiles(view: &View) -> Result<Vec<Profile>> {
     let mut devices: FxHashMap<(ProcessId, u32), Device> = FxHashMap::default();
-    for part in view.parts() {
+    for part in view.parts().filter(|part| part.row_count::<Metric>() > 0) {
         devices.extend(part.load::<Device>()?.into_iter().map(|device| ((part.id, device.device), device)));
     }
     let mut groups: FxHashMap<Key, Vec<Seen>> = FxHashMap::default();
