@@ -25,10 +25,10 @@ fn the_planted_faults_are_named_and_no_others() {
     assert_eq!(
         columns(&bench.table("findings"), &["rule", "name", "saving_ns"]),
         json!([
-            ["small_grid", "sweep", 1_263_377],
-            ["bank_conflicts", "bank_conflicts", 513_725],
-            ["uncoalesced_access", "sweep", 177_155],
-            ["uncoalesced_access", "strided_read", 26_567],
+            ["small_grid", "sweep(double *, int, int)", 1_263_377],
+            ["bank_conflicts", "bank_conflicts(float *)", 513_725],
+            ["uncoalesced_access", "sweep(double *, int, int)", 177_155],
+            ["uncoalesced_access", "strided_read(const float *, float *)", 26_567],
         ])
     );
     let report = printed(&bench, "report run");
@@ -42,7 +42,7 @@ fn the_planted_faults_are_named_and_no_others() {
         ],
     );
     assert_eq!(bench.table("findings --name uncoalesced").len(), 2);
-    assert_eq!(columns(&bench.table("findings --name strided"), &["name"]), json!([["strided_read"]]));
+    assert_eq!(columns(&bench.table("findings --name strided"), &["name"]), json!([["strided_read(const float *, float *)"]]));
 }
 
 #[test]
