@@ -6,6 +6,7 @@ use std::thread;
 use gpuscope_model::Text;
 use gpuscope_store::Result;
 
+use crate::counters::faults;
 use crate::devices::{self, DeviceRow, Usage, Use};
 use crate::findings::ledger::Ledger;
 use crate::findings::{Finding, job};
@@ -28,10 +29,12 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// The share of the lanes' spans in which they were idle for causes that the recording does not show.
     pub unexplained_pct: f64,
+    /// Whether it rests on hardware counters alone, with no timeline.
+    pub is_of_counters: bool,
 }
 
 pub struct Survey<'a> {
-    /// `None` if no work has times.
+    /// `None` if no work has times or counters.
     pub verdict: Option<Verdict>,
     /// Those of [`devices::devices`], but work without times may be missing from the counts.
     pub devices: Vec<DeviceRow<'a>>,
@@ -181,13 +184,22 @@ fn survey_with<'a: 's, 's>(
     }
     let spans_ns: f64 = outcomes.iter().map(|outcome| outcome.span_ns as f64).sum();
     let unexplained_pct = totals.unexplained_ns * 100.0 / spans_ns.max(1.0);
-    let verdict = if outcomes.is_empty() {
+    let mut verdict = if outcomes.is_empty() {
         None
     } else {
         let mut findings = job::findings(view, outcomes)?;
         findings.retain(|finding| view.filter.keeps_name(finding.rule.as_str()));
-        Some(Verdict { findings, unexplained_pct })
+        Some(Verdict { findings, unexplained_pct, is_of_counters: false })
     };
+    if let Some(of_kernels) = faults::findings(view)? {
+        let all = &mut verdict.get_or_insert(Verdict { is_of_counters: true, ..Verdict::default() }).findings;
+        // A timeline shows a small grid too.
+        let told: Vec<_> = all.iter().map(|finding| (finding.rule, finding.name.clone())).collect();
+        all.extend(
+            of_kernels.into_iter().filter(|finding| !told.contains(&(finding.rule, finding.name.clone()))),
+        );
+        all.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
+    }
     let mut idle = totals.rows(!loops.is_empty());
     idle.retain(|row| view.filter.keeps_name(row.cause.as_str()));
     // A lane may have only work without times, or none that passes the filter.

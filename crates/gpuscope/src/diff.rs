@@ -7,6 +7,7 @@ use std::slice;
 
 use anyhow::bail;
 use gpuscope_analysis::View;
+use gpuscope_analysis::counters::compare;
 use gpuscope_analysis::diff::{self, ALL_KERNELS, Comparison, Kind};
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
@@ -14,7 +15,7 @@ use gpuscope_model::{shell, units};
 
 use crate::arguments::Filters;
 use crate::render::Format;
-use crate::{input, summary, tables};
+use crate::{counters, input, summary, tables};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -99,13 +100,18 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
         }
     }
     let rows = diff::diff(&views[0], &views[1])?;
+    let pairs = compare::pairs(&views[0], &views[1], &rows)?;
     let verdict = arguments.fail_above.and_then(|limit_pct| judge(&rows, limit_pct, arguments.ignore_noise));
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match arguments.format {
         Format::Text => {
-            tables::diff::write_text(&labels, rows, arguments.top.unwrap_or(summary::DEFAULT_ROWS), &mut out)
+            let top = arguments.top.unwrap_or(summary::DEFAULT_ROWS);
+            tables::diff::write_text(&labels, rows, top, &mut out)
+                .and_then(|()| Ok(counters::diff::write(&pairs, top, &mut out)?))
         }
-        format => tables::diff::write_metrics(&rows, arguments.top.unwrap_or(usize::MAX), format, &mut out),
+        format => {
+            tables::diff::write_metrics(&rows, &pairs, arguments.top.unwrap_or(usize::MAX), format, &mut out)
+        }
     };
     let written = written.and_then(|()| Ok(out.flush()?));
     // A closed pipe must not open the gate.

@@ -3,6 +3,7 @@
 //! Times here are shares of the kernel's duration. A fault wastes the time that some unit spent on needless work.
 //! Fixing it cannot take the kernel below the time that its other units need, nor save what an earlier fix has.
 
+use gpuscope_model::names::without_middle;
 use gpuscope_model::units;
 use gpuscope_store::Result;
 
@@ -13,6 +14,8 @@ use super::speed::Bound;
 use super::values::{SECTOR_BYTES, WARP_THREADS, ratio, sum_known};
 use super::{Profile, Sections};
 use crate::View;
+use crate::findings::{Finding, Rule};
+use crate::idle::Place;
 
 /// A fix saves at least this share of what the fixes before it leave of the kernel.
 pub const LEAST_GAIN: f64 = 0.1;
@@ -22,6 +25,7 @@ const LEAST_SAVING_NS: f64 = 2000.0;
 const SHORTEST_KERNEL_NS: f64 = 2000.0;
 /// With a block for every SM, a grid is small if it fills no more of their warp slots than this.
 const MOST_SMALL_WAVES: f64 = 0.5;
+const MAX_NAME_CHARS: usize = 60;
 const LEAST_EXCESS_SECTORS: f64 = 0.25;
 const LEAST_CONFLICT_WAYS: f64 = 1.5;
 const MOST_DIVERGENT_SHARE: f64 = 0.75;
@@ -30,60 +34,9 @@ const LEAST_MIXED_SHARE: f64 = 0.5;
 /// The bytes of one thread's access, if it is a `float`.
 const FLOAT_WIDTH: std::ops::RangeInclusive<f64> = 3.5..=4.5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fault {
-    SmallGrid,
-    UncoalescedAccess,
-    BankConflicts,
-    RegisterSpills,
-    Divergence,
-    UnintendedFp64,
-}
-
-impl Fault {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::SmallGrid => "small_grid",
-            Self::UncoalescedAccess => "uncoalesced_access",
-            Self::BankConflicts => "bank_conflicts",
-            Self::RegisterSpills => "register_spills",
-            Self::Divergence => "divergence",
-            Self::UnintendedFp64 => "unintended_fp64",
-        }
-    }
-
-    pub fn advice(self) -> &'static str {
-        match self {
-            Self::SmallGrid => {
-                "Launch more blocks: give each thread less to do, collapse nested loops into the grid, or put several \
-                 problems into one launch."
-            }
-            Self::UncoalescedAccess => {
-                "Let neighbouring threads use neighbouring addresses: swap the indices, turn an array of structs into \
-                 a struct of arrays, or reorder through shared memory."
-            }
-            Self::BankConflicts => {
-                "Let neighbouring threads use different banks: pad each row by one element, as in tile[32][33], or \
-                 swap the indices."
-            }
-            Self::RegisterSpills => {
-                "Allow more registers (__launch_bounds__, -maxrregcount), keep fewer values alive at once, or index \
-                 small arrays with constants so that they stay in registers. nvcc -Xptxas -v tells which it is."
-            }
-            Self::Divergence => {
-                "Let the threads of a warp take one path: sort or group the work by case, or branch on the warp's \
-                 index and not the thread's."
-            }
-            Self::UnintendedFp64 => {
-                "If single precision is enough, write constants as 0.5f and call sqrtf or expf. \
-                 nvcc -Xptxas --warn-on-double-precision-use finds the places."
-            }
-        }
-    }
-}
-
 struct Suspicion {
-    fault: Fault,
+    rule: Rule,
+    advice: &'static str,
     wasted: f64,
     /// What the units that the fix does not relieve need.
     floor: f64,
@@ -119,7 +72,14 @@ fn small_grid(Sections { speed, launch, .. }: &Sections) -> Option<Suspicion> {
         _ => return None,
     };
     let floor = highest([share(speed.compute_pct), share(speed.memory_pct)]).unwrap_or(0.0);
-    Some(Suspicion { fault: Fault::SmallGrid, wasted: 1.0 - filled, floor, evidence })
+    Some(Suspicion {
+        rule: Rule::SmallGrid,
+        advice: "Launch more blocks: give each thread less to do, collapse nested loops into the grid, or put several \
+            problems into one launch.",
+        wasted: 1.0 - filled,
+        floor,
+        evidence,
+    })
 }
 
 fn uncoalesced_access(sections: &Sections) -> Option<Suspicion> {
@@ -142,7 +102,9 @@ fn uncoalesced_access(sections: &Sections) -> Option<Suspicion> {
         ratio(Some((global - excess) * SECTOR_BYTES), memory.dram_bytes).map_or(1.0, |part| part.min(1.0));
     let dram = share(speed.dram_pct).map(|busy| busy * needed_of_dram);
     Some(Suspicion {
-        fault: Fault::UncoalescedAccess,
+        rule: Rule::UncoalescedAccess,
+        advice: "Let neighbouring threads use neighbouring addresses: swap the indices, turn an array of structs into \
+            a struct of arrays, or reorder through shared memory.",
         wasted: memory_path(sections)? * excess / (global + memory.local_sectors().unwrap_or(0.0)),
         floor: highest([share(speed.compute_pct), share(memory.shared.busy_pct), dram]).unwrap_or(0.0),
         evidence: format!("Its global {}.", told.reduce(|one, other| format!("{one}, and its {other}"))?),
@@ -153,7 +115,9 @@ fn bank_conflicts(sections: &Sections) -> Option<Suspicion> {
     let shared = sections.memory.shared;
     let (ways, busy) = (shared.ways().filter(|&ways| ways >= LEAST_CONFLICT_WAYS)?, share(shared.busy_pct)?);
     Some(Suspicion {
-        fault: Fault::BankConflicts,
+        rule: Rule::BankConflicts,
+        advice: "Let neighbouring threads use different banks: pad each row by one element, as in tile[32][33], or \
+            swap the indices.",
         wasted: busy * (1.0 - 1.0 / ways),
         floor: highest([share(sections.speed.compute_pct), memory_path(sections)]).unwrap_or(0.0),
         evidence: format!(
@@ -176,7 +140,9 @@ fn register_spills(sections: &Sections) -> Option<Suspicion> {
     let registers =
         launch.shape.registers.map_or(String::new(), |count| format!(", with {count} registers a thread"));
     Some(Suspicion {
-        fault: Fault::RegisterSpills,
+        rule: Rule::RegisterSpills,
+        advice: "Allow more registers (__launch_bounds__, -maxrregcount), keep fewer values alive at once, or index \
+            small arrays with constants so that they stay in registers. nvcc -Xptxas -v tells which it is.",
         wasted: (path * of_sectors).max(compute * of_instructions),
         floor: highest([Some(staying), Some(path * (1.0 - of_sectors)), share(memory.shared.busy_pct)])?,
         evidence: format!(
@@ -202,7 +168,9 @@ fn divergence(sections: &Sections) -> Option<Suspicion> {
     // Single threads drive the tensor cores by design. If such a unit is the busiest, fuller warps do not help.
     let other_unit = Some(compute).filter(|&compute| compute > busy + LEAST_GAIN);
     Some(Suspicion {
-        fault: Fault::Divergence,
+        rule: Rule::Divergence,
+        advice: "Let the threads of a warp take one path: sort or group the work by case, or branch on the warp's \
+            index and not the thread's.",
         wasted: busy * (1.0 - used),
         floor: highest([share(speed.memory_pct), other_unit]).unwrap_or(0.0),
         evidence: format!(
@@ -243,7 +211,9 @@ fn unintended_fp64(sections: &Sections) -> Option<Suspicion> {
     // Conversions to and from FP64 run in the pipe of special functions, and go with it.
     let converting = pipe_share(sections, "special").filter(|_| converts).unwrap_or(0.0);
     Some(Suspicion {
-        fault: Fault::UnintendedFp64,
+        rule: Rule::UnintendedFp64,
+        advice: "If single precision is enough, write constants as 0.5f and call sqrtf or expf. \
+            nvcc -Xptxas --warn-on-double-precision-use finds the places.",
         wasted: (busy * (1.0 - speed_of_fp64)).max(converting),
         floor: share(speed.memory_pct).unwrap_or(0.0),
         evidence: format!(
@@ -255,11 +225,12 @@ fn unintended_fp64(sections: &Sections) -> Option<Suspicion> {
 }
 
 pub struct Diagnosis {
-    pub fault: Fault,
+    pub rule: Rule,
+    advice: &'static str,
     /// The share of the kernel's time that the fix would save, after those before it.
     pub gain: f64,
     /// Sentences about "it", the kernel.
-    pub evidence: String,
+    evidence: String,
 }
 
 impl Profile {
@@ -274,42 +245,51 @@ impl Profile {
         let mut suspicions: Vec<_> = rules.into_iter().filter_map(|rule| rule(&self.sections)).collect();
         suspicions.sort_by(|one, other| other.wasted.total_cmp(&one.wasted));
         let (mut left, mut found) = (1.0, Vec::new());
-        for Suspicion { fault, wasted, floor, evidence } in suspicions {
+        for Suspicion { rule, advice, wasted, floor, evidence } in suspicions {
             let gain = wasted.min(left - floor.max(SHORTEST_KERNEL_NS / duration_ns as f64));
             if gain >= left * LEAST_GAIN && gain * duration_ns as f64 >= LEAST_SAVING_NS {
                 left -= gain;
-                found.push(Diagnosis { fault, gain, evidence });
+                found.push(Diagnosis { rule, advice, gain, evidence });
             }
         }
         found
     }
 }
 
-pub struct KernelFinding {
-    pub profile: Profile,
-    pub diagnosis: Diagnosis,
-    /// Over all launches of one process on one GPU, since those run side by side.
-    pub saving_ns: i64,
-    /// Of the time of all profiled kernels.
-    pub saving_pct: f64,
+fn finding(profile: &Profile, Diagnosis { rule, advice, gain, evidence }: Diagnosis) -> Finding {
+    let each = if profile.launches > 1 {
+        format!(" in each of {} launches", units::count(profile.launches))
+    } else {
+        String::new()
+    };
+    let (name, took) = (
+        without_middle(&profile.kernel.short, MAX_NAME_CHARS),
+        units::duration(profile.sections.duration_ns.unwrap_or(0)),
+    );
+    Finding {
+        rule,
+        // Processes and GPUs run side by side.
+        saving_ns: (profile.total_ns.unwrap_or(0) as f64 * gain / profile.lanes as f64).round() as i64,
+        saving_pct: profile.percent.unwrap_or(0.0) * gain,
+        step_saving_ns: None,
+        evidence: format!("{name} could save {:.0}% of its {took}{each}. {evidence}", gain * 100.0),
+        advice: advice.to_owned(),
+        ranks: profile.ranks.clone(),
+        device: profile.device,
+        place: Place::default(),
+        name: Some(profile.kernel.full.clone()),
+        start_ns: None,
+    }
 }
 
-/// Largest saving first. The name filter picks kernels or faults.
-pub fn findings(view: &View) -> Result<Vec<KernelFinding>> {
-    let mut findings = Vec::new();
-    for profile in all_profiles(view)? {
-        for diagnosis in profile.diagnoses() {
-            if profile.passes_filter || view.filter.keeps_name(diagnosis.fault.as_str()) {
-                findings.push(KernelFinding {
-                    saving_ns: (profile.total_ns.unwrap_or(0) as f64 * diagnosis.gain / profile.lanes as f64)
-                        .round() as i64,
-                    saving_pct: profile.percent.unwrap_or(0.0) * diagnosis.gain,
-                    profile: profile.clone(),
-                    diagnosis,
-                });
-            }
-        }
+/// Their shares are of the time of all profiled kernels. The name filter picks kernels or rules.
+/// `None` if no kernel was profiled.
+pub(crate) fn findings(view: &View) -> Result<Option<Vec<Finding>>> {
+    let (profiles, mut findings) = (all_profiles(view)?, Vec::new());
+    for profile in &profiles {
+        let is_kept =
+            |found: &Diagnosis| profile.passes_filter || view.filter.keeps_name(found.rule.as_str());
+        findings.extend(profile.diagnoses().into_iter().filter(is_kept).map(|found| finding(profile, found)));
     }
-    findings.sort_by_key(|finding| std::cmp::Reverse(finding.saving_ns));
-    Ok(findings)
+    Ok((!profiles.is_empty()).then_some(findings))
 }

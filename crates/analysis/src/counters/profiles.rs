@@ -163,7 +163,8 @@ struct Seen {
 /// Of the launches that have most metrics, that of median duration. A cold first launch is so left aside.
 fn typical(launches: &[Seen]) -> Option<&Seen> {
     let most = launches.iter().map(|seen| seen.metric_count).max()?;
-    let mut fullest: Vec<&Seen> = launches.iter().filter(|seen| seen.metric_count * 100 >= most * LEAST_WHOLE_PCT).collect();
+    let mut fullest: Vec<&Seen> =
+        launches.iter().filter(|seen| seen.metric_count * 100 >= most * LEAST_WHOLE_PCT).collect();
     fullest.sort_by_key(|seen| seen.duration_ns);
     Some(fullest[(fullest.len() - 1) / 2])
 }

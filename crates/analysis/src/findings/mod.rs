@@ -41,9 +41,16 @@ pub enum Rule {
     ExposedCommunication,
     StragglerRank,
     HostWork,
+    // These need hardware counters: see `counters::faults`.
+    UncoalescedAccess,
+    BankConflicts,
+    RegisterSpills,
+    Divergence,
+    UnintendedFp64,
 }
 
 impl Rule {
+    /// Those that judge a timeline.
     pub const ALL: [Self; 17] = [
         Self::LaunchBound,
         Self::FrequentWaits,
@@ -83,6 +90,11 @@ impl Rule {
             Self::ExposedCommunication => "exposed_communication",
             Self::StragglerRank => "straggler_rank",
             Self::HostWork => "host_work",
+            Self::UncoalescedAccess => "uncoalesced_access",
+            Self::BankConflicts => "bank_conflicts",
+            Self::RegisterSpills => "register_spills",
+            Self::Divergence => "divergence",
+            Self::UnintendedFp64 => "unintended_fp64",
         }
     }
 }

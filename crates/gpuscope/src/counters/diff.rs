@@ -57,10 +57,7 @@ fn write_pair(pair: &Pair, out: &mut dyn Write) -> io::Result<()> {
         )?;
     }
     let faults = [&pair.base, &pair.new].map(|profile| {
-        words::listed(
-            profile.diagnoses().into_iter().map(|found| Some(found.fault.as_str().to_owned())),
-            ", ",
-        )
+        words::listed(profile.diagnoses().into_iter().map(|found| Some(found.rule.as_str().to_owned())), ", ")
     });
     if faults.iter().any(Option::is_some) {
         let [base, new] = faults.map(|faults| faults.unwrap_or("none".to_owned()));

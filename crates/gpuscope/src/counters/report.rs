@@ -168,7 +168,7 @@ fn introduction(view: &View, profile: &Profile) -> String {
     let (launch, mut sentences) = (&profile.sections.launch, Vec::new());
     let mut launches = units::counted(profile.launches, "launch", "launches");
     launches.extend(view.has_several_processes().then(|| format!(" on {}", profile.ranks.labelled())));
-    launches.extend(profile.percent.map(|share| format!(", {} of the kernels' time", words::percent(share))));
+    launches.extend(profile.percent.map(|share| format!(", {} of the profiled time", words::percent(share))));
     sentences.push(Some(launches));
     sentences.push(profile.extremes_ns.filter(|_| profile.profiled_launches > 1).map(
         |(least_ns, most_ns)| {
@@ -221,7 +221,7 @@ fn write_kernel(view: &View, profile: &Profile, out: &mut dyn Write) -> io::Resu
     let faults = profile
         .diagnoses()
         .into_iter()
-        .map(|found| Some(format!("{} ({:.0}% of its time)", found.fault.as_str(), found.gain * 100.0)));
+        .map(|found| Some(format!("{} ({:.0}% of its time)", found.rule.as_str(), found.gain * 100.0)));
     if let Some(faults) = words::listed(faults, ", then ") {
         write_wrapped(["  "; 2], &format!("To fix: {faults}."), out)?;
     }

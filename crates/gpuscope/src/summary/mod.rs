@@ -119,7 +119,7 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
     })?;
     let (graphs, copies) = (kernels::graphs(view)?, copies::copies(view)?);
     let (collectives, mpi) = (communication::collectives(view)?, communication::mpi(view)?);
-    let (counters, functions) = (counters::counters(view)?, functions::functions(view)?);
+    let (profiles, functions) = (counters::profiles(view)?, functions::functions(view)?);
 
     header::write_header(view, resources::coverage(view)?, out)?;
     // The header has said this.
@@ -143,14 +143,15 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
     }
     // A profile of counters has no timeline.
     sections.add_devices(
-        devices.into_iter().filter(|row| counters.is_empty() || row.times.is_some()).collect(),
+        devices.into_iter().filter(|row| profiles.is_empty() || row.times.is_some()).collect(),
     )?;
     survey.lead_in.map_or(Ok(()), |lead_in| sections.add_lead_in(lead_in))?;
     if view.filter.name.is_some() {
         survey.loops.clear();
     }
     sections.add_steps_and_gaps(survey, span_ns)?;
-    sections.add("Counters", &tables::counters::counters(), counters)?;
+    let profiled = profiles.iter().map(|profile| (profile.clone().into(), ())).collect();
+    sections.add("Profiled kernels", &tables::counters::profiled(), profiled)?;
     sections.add(
         &format!("Kernels: {}", units::counted(launches, "launch", "launches")),
         &tables::gpu::kernels(),
@@ -167,7 +168,7 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
     match (sections.written, view.filter.is_empty()) {
         (0, false) => writeln!(out, "\nNothing matches the filters.")?,
         (0, true) => writeln!(out, "\nThe recording holds no GPU work, calls or ranges.")?,
-        _ => {}
+        _ => crate::counters::report::write(view, &profiles, top, out)?,
     }
     Ok(())
 }

@@ -130,7 +130,8 @@ pub fn roofline() -> Vec<Column<Part<Point>>> {
         column("roof", "Roof", |row| maybe(row.1.roof, |roof| text(roof.0))),
         column("roof_pct", "Of roof", |row| maybe(row.1.roof_pct(), Percent)),
     ];
-    let rates: [(_, fn(&Row) -> Option<f64>); 4] = [
+    type Rate = fn(&Row) -> Option<f64>;
+    let rates: [(_, Rate); 4] = [
         ("flops_per_s", |row| Some(row.1.flops_per_s)),
         ("peak_flops_per_s", |row| row.1.work.peak_flops_per_s),
         ("dram_peak_bytes_per_s", |row| row.0.sections.roofline.dram.peak_bytes_per_s),

@@ -1,14 +1,18 @@
 //! The output of `diff`: a section for each kind in text, and a row for each metric for programs.
 
+use std::borrow::Cow;
 use std::io::Write;
 
+use gpuscope_analysis::Name;
+use gpuscope_analysis::counters::compare::Pair;
 use gpuscope_analysis::diff::{Comparison, Kind, Measured, change_pct};
 use gpuscope_model::names::without_middle;
 use gpuscope_model::units;
 
 use super::write_rows;
+use crate::counters::words::shape;
 use crate::render::value::Value::*;
-use crate::render::value::{maybe, number, text};
+use crate::render::value::{Value, maybe, number, text};
 use crate::render::{Column, Format, column, escape};
 
 const MAX_NAME_CHARS: usize = 80;
@@ -25,61 +29,88 @@ fn words(kind: Kind) -> (&'static str, &'static str, [&'static str; 3]) {
     }
 }
 
-struct MetricRow<'a> {
-    of: &'a Comparison,
-    metric: &'static str,
-    base: Option<i64>,
-    new: Option<i64>,
-    is_time: bool,
+/// Times and counts are exact, and the figures of a profile are real numbers.
+#[derive(Clone, Copy)]
+enum Amount {
+    Whole(i64),
+    Figure(f64),
 }
 
-impl MetricRow<'_> {
-    /// Counts and sizes do not vary by chance.
-    fn is_within_noise(&self) -> Option<bool> {
-        if self.is_time { self.of.is_within_noise() } else { Some(self.base? == self.new?) }
-    }
+fn amount<'a>(amount: Option<Amount>) -> Value<'a> {
+    maybe(amount, |amount| match amount {
+        Amount::Whole(value) => number(value),
+        Amount::Figure(value) => Real(value),
+    })
+}
+
+struct MetricRow<'a> {
+    kind: &'static str,
+    name: &'a Name,
+    base_name: Option<&'a Name>,
+    shape: Option<String>,
+    metric: Cow<'static, str>,
+    sides: [Option<Amount>; 2],
+    change_pct: Option<f64>,
+    is_within_noise: Option<bool>,
 }
 
 fn metric_rows(of: &Comparison) -> impl Iterator<Item = MetricRow<'_>> {
     let figures: [fn(Measured) -> Option<i64>; 3] =
         [|side| side.time_ns, |side| side.count?.try_into().ok(), |side| side.other];
-    let row = move |(index, (metric, figure)): (usize, (_, fn(Measured) -> _))| MetricRow {
-        of,
-        metric,
-        base: of.base.and_then(figure),
-        new: of.new.and_then(figure),
-        is_time: index == 0,
-    };
-    words(of.kind)
-        .2
-        .into_iter()
-        .zip(figures)
-        .enumerate()
-        .map(row)
-        .filter(|row| row.is_time || row.base.or(row.new).is_some())
+    let (kind, _, metrics) = words(of.kind);
+    metrics.into_iter().zip(figures).enumerate().filter_map(move |(index, (metric, figure))| {
+        let (base, new, is_time) = (of.base.and_then(figure), of.new.and_then(figure), index == 0);
+        // Counts and sizes do not vary by chance.
+        let is_within_noise =
+            if is_time { of.is_within_noise() } else { base.zip(new).map(|(base, new)| base == new) };
+        (is_time || base.or(new).is_some()).then(|| MetricRow {
+            kind,
+            name: &of.name,
+            base_name: of.base_name.as_ref(),
+            shape: None,
+            metric: metric.into(),
+            sides: [base, new].map(|side| side.map(Amount::Whole)),
+            change_pct: change_pct(base, new),
+            is_within_noise: is_within_noise.filter(|_| metric != "range_gpu_ns"),
+        })
+    })
+}
+
+fn counter_rows(pair: &Pair) -> impl Iterator<Item = MetricRow<'_>> {
+    pair.changes().into_iter().map(|change| MetricRow {
+        kind: "counter",
+        name: &pair.new.kernel,
+        base_name: Some(&pair.base.kernel).filter(|base| base.full != pair.new.kernel.full),
+        shape: Some(shape(&pair.new)).filter(|shape| !shape.is_empty()),
+        sides: [change.base, change.new].map(|side| side.map(Amount::Figure)),
+        change_pct: change.percent(),
+        is_within_noise: change.is_within_noise(),
+        metric: change.name.into(),
+    })
 }
 
 pub fn write_metrics(
     rows: &[Comparison],
+    pairs: &[Pair],
     top: usize,
     format: Format,
     out: &mut dyn Write,
 ) -> anyhow::Result<()> {
     let columns: Vec<Column<MetricRow>> = vec![
-        column("name", "", |row| text(&*row.of.name.full)),
-        column("metric", "", |row| text(row.metric)),
-        column("base", "", |row| maybe(row.base, number)),
-        column("new", "", |row| maybe(row.new, number)),
-        column("change_pct", "", |row| maybe(change_pct(row.base, row.new), ChangePercent)),
-        column("within_noise", "", |row| {
-            maybe(row.is_within_noise().filter(|_| row.metric != "range_gpu_ns"), Flag)
-        }),
-        column("kind", "", |row| text(words(row.of.kind).0)),
-        column("short_name", "", |row| text(&*row.of.name.short)),
-        column("base_name", "", |row| maybe(row.of.base_name.as_ref(), |name| text(&*name.full))),
+        column("name", "", |row| text(&*row.name.full)),
+        column("metric", "", |row| text(&*row.metric)),
+        column("base", "", |row| amount(row.sides[0])),
+        column("new", "", |row| amount(row.sides[1])),
+        column("change_pct", "", |row| maybe(row.change_pct, ChangePercent)),
+        column("within_noise", "", |row| maybe(row.is_within_noise, Flag)),
+        column("kind", "", |row| text(row.kind)),
+        column("short_name", "", |row| text(&*row.name.short)),
+        column("base_name", "", |row| maybe(row.base_name, |name| text(&*name.full))),
+        column("shape", "", |row| maybe(row.shape.as_deref(), text)),
     ];
     let kept = rows.chunk_by(|a, b| a.kind == b.kind).flat_map(|of_kind| of_kind.iter().take(top));
-    write_rows(&columns, kept.flat_map(metric_rows).collect(), format, None, out)
+    let counters = pairs.iter().take(top).flat_map(counter_rows);
+    write_rows(&columns, kept.flat_map(metric_rows).chain(counters).collect(), format, None, out)
 }
 
 fn verdict(row: &Comparison) -> Option<&'static str> {

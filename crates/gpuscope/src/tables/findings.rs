@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use gpuscope_analysis::View;
+use gpuscope_analysis::counters::faults::LEAST_GAIN;
 use gpuscope_analysis::findings::{Finding, LEAST_SHARE};
 use gpuscope_analysis::survey::Verdict;
 use gpuscope_model::units;
@@ -30,11 +31,11 @@ pub fn findings() -> Vec<Column<Finding>> {
     ]
 }
 
-fn heading(view: &View, finding: &Finding) -> String {
+fn heading(view: &View, finding: &Finding, whole: &str) -> String {
     let share =
         if finding.saving_pct < 1.0 { "under 1".to_owned() } else { format!("{:.0}", finding.saving_pct) };
     let mut words = format!(
-        "{}: saves about {} ({share}% of the run",
+        "{}: saves about {} ({share}% of {whole}",
         finding.rule.as_str(),
         units::duration(finding.saving_ns)
     );
@@ -53,7 +54,7 @@ pub fn is_told(view: &View, verdict: &Verdict) -> bool {
 }
 
 pub fn write_text(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) -> io::Result<()> {
-    write_list(view, &verdict.findings, most, out)?;
+    write_list(view, verdict, most, out)?;
     if verdict.unexplained_pct < LEAST_UNEXPLAINED_PCT {
         return Ok(());
     }
@@ -65,7 +66,13 @@ pub fn write_text(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Wri
     write_wrapped(["  "; 2], &doubt, out)
 }
 
-fn write_list(view: &View, findings: &[Finding], most: usize, out: &mut dyn Write) -> io::Result<()> {
+fn write_list(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) -> io::Result<()> {
+    let (findings, whole) =
+        (&verdict.findings, if verdict.is_of_counters { "the profiled time" } else { "the run" });
+    if findings.is_empty() && verdict.is_of_counters {
+        let share = LEAST_GAIN * 100.0;
+        return writeln!(out, "In what was measured, no rule would save {share:.0}% of a kernel's time.");
+    }
     if findings.is_empty() {
         let share = LEAST_SHARE * 100.0;
         return writeln!(
@@ -76,7 +83,7 @@ fn write_list(view: &View, findings: &[Finding], most: usize, out: &mut dyn Writ
     writeln!(out, "What to fix, largest gain first")?;
     for (index, finding) in findings.iter().take(most).enumerate() {
         let margin = format!("{:>3}. ", index + 1);
-        write_wrapped([&margin, "     "], &heading(view, finding), out)?;
+        write_wrapped([&margin, "     "], &heading(view, finding, whole), out)?;
         write_wrapped(["     "; 2], &finding.evidence, out)?;
         write_wrapped(["     Fix: ", "     "], &finding.advice, out)?;
     }

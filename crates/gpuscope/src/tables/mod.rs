@@ -77,6 +77,14 @@ pub enum TableName {
     Counters,
     /// Every metric of each profiled launch
     Metrics,
+    /// Each profiled kernel and shape, by its typical launch
+    Profiled,
+    /// Every figure of the sections of those
+    Sections,
+    /// Their arithmetic of each precision, and the roofs above it
+    Roofline,
+    /// Source lines of kernels by PC samples, with their stalls
+    GpuLines,
     CudaApiSum,
     CudaGpuKernSum,
     CudaGpuMemTimeSum,
@@ -161,6 +169,14 @@ pub fn write(
         TableName::Mpi => table!(host::mpi, analysis::communication::mpi),
         TableName::Functions => table!(host::functions, analysis::functions::functions),
         TableName::Counters => table!(counters::counters, analysis::counters::counters),
+        TableName::Profiled => table!(counters::profiled() => counters::parts(view, |_| vec![()])?),
+        TableName::Sections => {
+            table!(counters::sections() => counters::parts(view, |profile| profile.figures())?)
+        }
+        TableName::Roofline => {
+            table!(counters::roofline() => counters::parts(view, |profile| profile.sections.roofline.points())?)
+        }
+        TableName::GpuLines => table!(counters::gpu_lines, analysis::counters::lines::hot_lines),
         TableName::Metrics => render::write(
             &counters::metrics(),
             &mut analysis::counters::metrics(view).take(most_rows),

@@ -42,7 +42,10 @@ fn the_planted_faults_are_named_and_no_others() {
         ],
     );
     assert_eq!(bench.table("findings --name uncoalesced").len(), 2);
-    assert_eq!(columns(&bench.table("findings --name strided"), &["name"]), json!([["strided_read(const float *, float *)"]]));
+    assert_eq!(
+        columns(&bench.table("findings --name strided"), &["name"]),
+        json!([["strided_read(const float *, float *)"]])
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn roofs_are_those_of_an_h200() {
         json!([
             ["sweep", "fp64", "l2"],
             ["fma_chain", "fp32", "compute"],
-            ["fma_chain", "fp16", "compute"],
+            ["fma_chain", "fp16", "l2"],
             ["bank_conflicts", "fp32", "compute"]
         ])
     );
@@ -55,7 +55,7 @@ fn the_report_draws_every_section() {
     let report = printed(&imported(KERNELS), "report run --top 1");
     let sweep = "
 sweep<<<16, 256>>>: 1.50 ms, grid too small
-  1 launch, 54.1% of the kernels' time. NVIDIA H200, SMs at 1.97 GHz, DRAM at 3.20 GHz.
+  1 launch, 54.1% of the profiled time. NVIDIA H200, SMs at 1.97 GHz, DRAM at 3.20 GHz.
   To fix: small_grid (84% of its time), then uncoalesced_access (12% of its time).
   Speed of light                                    Launch
     Compute            ▎···················   1.1%    Occupancy          ██▌·················  12.5%

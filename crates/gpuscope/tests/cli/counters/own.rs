@@ -81,7 +81,8 @@ fn values_captured_on_a_gpu_give_the_verdicts() {
         [&counters[0]["dram_bytes"], &counters[0]["tensor_flops"]],
         [&json!(268_451_328 + 267_259_136), &Value::Null]
     );
-    assert_eq!(figures(&bench, "fma_chain")["fp32_fma_thread_instructions"], 17_716_740_096u64);
+    // The file has ten digits of 17,716,740,096.
+    assert_eq!(figures(&bench, "fma_chain")["fp32_fma_thread_instructions"], 17_716_740_100u64);
     // Two of its nineteen stall reasons are no ground for shares.
     assert_eq!(figures(&bench, "stream_copy")["stall_long_scoreboard_pct"], Value::Null);
 }
