@@ -133,7 +133,7 @@ class Programs(Case):
     def test_large(self):
         drawing = self.draw(GRAPHS, "large")
         self.assertIn("100,000 nodes 2 replays", drawing.captions)
-        self.assertEqual((len(drawing.boxes), len(drawing.arrows), drawing.stderr), (30, 29, ""))
+        self.assertEqual((len(drawing.boxes), len(drawing.arrows), drawing.stderr), (3, 2, ""))
         self.assert_problems()
 
     def test_nested_launches(self):

@@ -88,9 +88,10 @@ class Choosing(Case):
     def test_two_contexts_and_dynamic_parallelism(self):
         self.record(ZOO, flags=[*QUICK, "--launches-each", "1"])
         self.assertEqual(
-            set(self.measured()), {*test_record.ZOO_SPIN_US, "scale<float, 3>", "parent"}, self.stderr
+            set(self.measured()), {*test_record.ZOO_SPIN_US, "scale<float, 3>"}, self.stderr
         )
         self.assertEqual(self.measured()["finish"], 2)
+        self.assertIn("Each launch of parent gave one pass", self.stderr)
 
     @unittest.skipUnless(shutil.which("mpirun"), "mpirun is not installed")
     def test_ranks_take_turns(self):

@@ -29,6 +29,10 @@ pub struct Verdict {
     pub findings: Vec<Finding>,
     /// The share of the lanes' spans in which they were idle for causes that the recording does not show.
     pub unexplained_pct: f64,
+    /// The shares in which they were idle at all, with the largest cause, and in which they only communicated.
+    pub idle_pct: f64,
+    pub main_cause: Option<Cause>,
+    pub communicating_pct: f64,
     /// Whether it rests on hardware counters alone, with no timeline.
     pub is_of_counters: bool,
 }
@@ -184,12 +188,23 @@ fn survey_with<'a: 's, 's>(
     }
     let spans_ns: f64 = outcomes.iter().map(|outcome| outcome.span_ns as f64).sum();
     let unexplained_pct = totals.unexplained_ns * 100.0 / spans_ns.max(1.0);
+    let share_pct = |ns: f64| ns * 100.0 / spans_ns.max(1.0);
+    let idle_pct = share_pct(outcomes.iter().map(|outcome| (outcome.span_ns - outcome.busy_ns) as f64).sum());
+    let communicating_pct = share_pct(outcomes.iter().map(|outcome| outcome.communicating_ns as f64).sum());
+    let main_cause = totals.rows(false).first().map(|row| row.cause);
     let mut verdict = if outcomes.is_empty() {
         None
     } else {
         let mut findings = job::findings(view, outcomes)?;
         findings.retain(|finding| view.filter.keeps_name(finding.rule.as_str()));
-        Some(Verdict { findings, unexplained_pct, is_of_counters: false })
+        Some(Verdict {
+            findings,
+            unexplained_pct,
+            idle_pct,
+            main_cause,
+            communicating_pct,
+            is_of_counters: false,
+        })
     };
     if let Some(of_kernels) = faults::findings(view)? {
         let all = &mut verdict.get_or_insert(Verdict { is_of_counters: true, ..Verdict::default() }).findings;

@@ -102,6 +102,11 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
     let rows = diff::diff(&views[0], &views[1])?;
     let pairs = compare::pairs(&views[0], &views[1], &rows)?;
     let verdict = arguments.fail_above.and_then(|limit_pct| judge(&rows, limit_pct, arguments.ignore_noise));
+    let added = rows.iter().filter(|row| row.kind == Kind::Kernel && row.base.is_none()).count();
+    if arguments.fail_above.is_some() && added > 0 {
+        let kernels = units::counted(added as u64, "kernel is", "kernels are");
+        crate::tell(&format!("{kernels} only in the new run, and judged only as part of all kernels."));
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match arguments.format {
         Format::Text => {

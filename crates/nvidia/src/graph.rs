@@ -297,7 +297,7 @@ impl Reader {
                 }
                 let position = |handle| positions.get(&handle).copied().ok_or(Error::StrayEdge);
                 for ((from, to), data) in self.edges_of(graph, MAX_EDGES - edges.len())? {
-                    let is_programmatic = data.kind == PROGRAMMATIC_EDGE;
+                    let is_programmatic = data.kind == PROGRAMMATIC_EDGE || data.ports[0] != 0;
                     edges.push(Edge { from: position(from)?, to: position(to)?, is_programmatic });
                 }
             }

@@ -134,7 +134,11 @@ impl<Row: Table> Rows<Row> {
         (0..self.group_count()).try_for_each(|index| self.scan_group(index, &mut visit))
     }
 
-    /// The same until `visit` fails.
+    pub fn for_each_in_first_group(&self, visit: impl FnMut(&Row)) -> Result<()> {
+        if self.group_count() == 0 { Ok(()) } else { self.scan_group(0, visit) }
+    }
+
+    /// The same as [`Self::for_each`] until `visit` fails.
     pub fn try_for_each<Failure: From<Error>>(
         &self,
         mut visit: impl FnMut(&Row) -> std::result::Result<(), Failure>,

@@ -13,6 +13,8 @@ use crate::{Name, Total, View};
 const MAX_GRIDS: usize = 256;
 /// The clock's tick and a cold cache move a single operation by about this much.
 const JITTER_NS: f64 = 500.0;
+/// Every launch of a kernel of 1 us took 69 ns longer on one H100 than on another.
+const LAUNCH_SHIFT_NS: f64 = 100.0;
 const STANDARD_ERRORS: f64 = 3.0;
 
 pub fn jitter_ns(count: f64) -> f64 {
@@ -110,7 +112,12 @@ fn comparison(base: Option<Named>, new: Option<Named>) -> Option<Comparison> {
         let by_spread_ns = STANDARD_ERRORS * (base.variance() + new.variance()).sqrt();
         // More launches are a change, however much each varies.
         let by_chance_ns = by_spread_ns.max(jitter_ns(base.total.count as f64));
-        by_clock_ns.max(if base.total.count == new.total.count { by_chance_ns } else { 0.0 })
+        let by_machine_ns = LAUNCH_SHIFT_NS * base.total.count as f64;
+        by_clock_ns.max(by_machine_ns).max(if base.total.count == new.total.count {
+            by_chance_ns
+        } else {
+            0.0
+        })
     });
     let measured =
         |side: &Option<Named>| side.as_ref().map(|(_, launches)| Measured::of(launches.total, None));
@@ -175,7 +182,13 @@ pub fn compare(base: &View, new: &View) -> Result<Vec<Comparison>> {
         rest.iter_mut().zip(pair(base, new, &mut rows)).for_each(|(rest, more)| rest.extend(more));
     }
     // Parameters change, and profilers spell one signature differently.
-    let [removed, added] = pair_by(|kernel| kernel.0.short.clone(), rest, &mut rows);
+    let rest = pair_by(|kernel| kernel.0.short.clone(), rest, &mut rows);
+    // Tuning changes the numbers among a template's arguments.
+    let without_numbers = |kernel: &Named| {
+        let (stem, arguments) = kernel.0.short.split_once('<').unwrap_or((&kernel.0.short, ""));
+        (stem.to_owned(), arguments.replace(|letter: char| letter.is_ascii_digit(), ""))
+    };
+    let [removed, added] = pair_by(without_numbers, rest, &mut rows);
     rows.extend(removed.into_iter().filter_map(|kernel| comparison(Some(kernel), None)));
     rows.extend(added.into_iter().filter_map(|kernel| comparison(None, Some(kernel))));
     Ok(rows)

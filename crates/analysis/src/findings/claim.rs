@@ -207,6 +207,13 @@ impl Claim {
         };
         Place { range: main(&self.ranges), operator: main(&self.operators) }
     }
+
+    /// How much of it lies in that place, at most.
+    pub fn share_of(&self, place: &Place) -> f64 {
+        let weights = [(&place.range, &self.ranges), (&place.operator, &self.operators)];
+        let named = weights.into_iter().filter_map(|(name, weights)| Some(weights.weight(name.as_ref()?)));
+        named.fold(self.placed_ns, f64::min) / self.placed_ns
+    }
 }
 
 #[derive(Default)]

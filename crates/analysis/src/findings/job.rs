@@ -12,6 +12,9 @@ use crate::{Lane, View};
 /// A lane with less than this share of the work of the busiest does not set the pace, however long it lives.
 const LEAST_WORKING_SHARE: f64 = 0.05;
 
+/// Less is not worth telling, unless the whole run is that short too.
+const LEAST_SAVING_NS: i64 = 1_000_000;
+
 /// A finding as one lane sees it.
 pub struct Candidate {
     pub finding: Finding,
@@ -29,6 +32,8 @@ pub struct Outcome<'a> {
     pub span_ns: i64,
     /// The span with the start-up before it.
     pub run_ns: i64,
+    /// No window or filter has cut it.
+    pub is_whole: bool,
     /// The time and the count of its steady steps.
     pub steady: Option<(i64, u64)>,
     pub operations: u64,
@@ -176,6 +181,9 @@ fn findings_of_group(mut lanes: Vec<Outcome>) -> (Vec<Finding>, i64) {
             let sufferers = lanes.iter().filter(|lane| lane.saving_ns(rule) * 2.0 >= saving_ns);
             finding.ranks = sufferers.map(Outcome::rank).collect();
         }
+        if finding.ranks.len() > 1 && rule != Rule::SharedGpu {
+            finding.evidence = format!("Rank {}: {}", pacer.rank(), finding.evidence);
+        }
         findings.push(finding);
     }
     (findings, lanes.iter().map(|lane| lane.run_ns).max().unwrap_or(0))
@@ -184,6 +192,9 @@ fn findings_of_group(mut lanes: Vec<Outcome>) -> (Vec<Finding>, i64) {
 /// Largest saving first.
 pub fn findings(view: &View, mut outcomes: Vec<Outcome>) -> Result<Vec<Finding>> {
     add_sharing(view, &mut outcomes)?;
+    let commands = view.recording.commands.iter().filter(|_| outcomes.iter().all(|outcome| outcome.is_whole));
+    let command_ns =
+        commands.filter_map(|command| Some(command.end_ns?.saturating_sub(command.start_ns))).max();
     let (found, runs_ns): (Vec<_>, Vec<_>) = groups(outcomes).into_iter().map(findings_of_group).unzip();
     let mut all: Vec<Finding> = found.into_iter().flatten().collect();
     all.sort_by_key(|finding| (finding.rule, Reverse(finding.saving_ns)));
@@ -192,10 +203,11 @@ pub fn findings(view: &View, mut outcomes: Vec<Outcome>) -> Result<Vec<Finding>>
         largest.saving_ns += if is_same { smaller.saving_ns } else { 0 };
         is_same
     });
-    let run_ns = runs_ns.into_iter().max().unwrap_or(0).max(1);
+    let run_ns = runs_ns.into_iter().chain(command_ns).max().unwrap_or(0).max(1);
     all.iter_mut().for_each(|finding| {
         finding.saving_pct = (finding.saving_ns as f64 * 100.0 / run_ns as f64).min(100.0)
     });
+    all.retain(|finding| finding.saving_ns >= LEAST_SAVING_NS || finding.saving_pct >= 1.0);
     all.sort_by_key(|finding| Reverse(finding.saving_ns));
     Ok(all)
 }

@@ -193,7 +193,8 @@ impl<'a> Ledger<'a> {
     /// The estimates that need the totals of the lane.
     fn apply_totals(&mut self, sweep: &Sweep) {
         let claims = &mut self.claims;
-        if self.idle.before_loads.count >= LEAST_REPEATS {
+        let is_named_compiling = self.idle.before_loads.place().is_named_like(&["compil", "nvrtc", "jit"]);
+        if self.idle.before_loads.count >= LEAST_REPEATS || is_named_compiling {
             let count = claims[Rule::ModuleLoading].count;
             claims[Rule::ModuleLoading].absorb(&mut self.idle.before_loads, 1.0, 0.0);
             claims[Rule::ModuleLoading].count = count;
@@ -268,6 +269,7 @@ impl<'a> Ledger<'a> {
             period_ns: (start_ns, tail.start_ns),
             span_ns,
             run_ns,
+            is_whole,
             steady: steps.and_then(|found| {
                 Some((found.durations.total.total_ns()?, found.steps - found.warm_up_steps))
             }),

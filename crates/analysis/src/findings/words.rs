@@ -16,19 +16,30 @@ use crate::lane::{Class, Fit};
 use crate::occupancy::Limit;
 
 const MAX_NAME_CHARS: usize = 80;
+/// Many gaps that are shorter than this on average are a framework's own work between launches.
+const LONGEST_DISPATCH_NS: f64 = 1e6;
 
 fn time(ns: f64) -> String {
     units::duration(ns as i64)
 }
 
-/// ` in range R, operator O`, or nothing.
-fn inside(place: &Place) -> String {
+/// ` in range R, operator O`, with its share if that is not all, or nothing.
+fn inside(claim: &Claim) -> String {
+    let place = claim.place();
     let part = |kind, name: &Option<Text>| {
         Some(format!("{kind} {}", without_middle(name.as_ref()?, MAX_NAME_CHARS)))
     };
     let parts: Vec<String> =
         [part("range", &place.range), part("operator", &place.operator)].into_iter().flatten().collect();
-    if parts.is_empty() { String::new() } else { format!(" in {}", parts.join(", ")) }
+    match claim.share_of(&place) * 100.0 {
+        _ if parts.is_empty() => String::new(),
+        98.0.. => format!(" in {}", parts.join(", ")),
+        percent => format!(" ({percent:.0}% of it in {})", parts.join(", ")),
+    }
+}
+
+fn is_in_loader(claim: &Claim) -> bool {
+    claim.place().is_named_like(&["load", "input", "read"])
 }
 
 /// What accounts for most of a claim.
@@ -196,7 +207,7 @@ fn of_host(
                 true => format!(
                     " For {} of that, the host did its own work{}.",
                     time(hidden.saving_ns),
-                    inside(&hidden.place())
+                    inside(hidden)
                 ),
                 false => String::new(),
             };
@@ -239,8 +250,16 @@ fn of_host(
                 "The GPU was idle for {idle} while the host was away from CUDA{place}, in {}.",
                 units::counted(claim.count, "gap", "gaps")
             ),
-            "Speed that code up, or do it on another thread while the GPU works: prefetch the next input (in \
-             PyTorch, more DataLoader workers), and write output in the background.",
+            if claim.saving_ns < LONGEST_DISPATCH_NS * claim.count as f64
+                && claim.count >= 10
+                && !is_in_loader(claim)
+            {
+                "Gaps this short are mostly the interpreter or the framework between launches. A CUDA graph or \
+                 torch.compile removes them, and a larger batch makes them count for less."
+            } else {
+                "Speed that code up, or do it on another thread while the GPU works: prefetch the next input (in \
+                 PyTorch, more DataLoader workers), and write output in the background."
+            },
         ),
     }
 }
@@ -315,12 +334,12 @@ pub fn finding(ledger: &Ledger, rule: Rule, calls: &CallNames, span_ns: i64) -> 
     let (evidence, advice) = match rule {
         SmallGrid | LowOccupancy => of_kernels(rule, claim, &culprit),
         PageableCopies | SmallCopies | CopyOverlap | RepeatedCopies => {
-            owned(of_copies(ledger, rule, &culprit, &inside(&place)))
+            owned(of_copies(ledger, rule, &culprit, &inside(claim)))
         }
         DefaultStream | UnifiedThrashing | ExposedCommunication => {
-            owned(of_gpu(ledger, rule, &culprit, &inside(&place)))
+            owned(of_gpu(ledger, rule, &culprit, &inside(claim)))
         }
-        _ => owned(of_host(ledger, rule, &culprit, &inside(&place), span_ns)),
+        _ => owned(of_host(ledger, rule, &culprit, &inside(claim), span_ns)),
     };
     Finding {
         place,

@@ -2,7 +2,7 @@
 //! An edge between two groups always stands for real edges between their nodes.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::mem;
 
 use super::paths;
@@ -30,6 +30,33 @@ impl Folded {
             group.iter().for_each(|&node| group_of[node] = position);
         }
         Self { groups, group_of }
+    }
+
+    /// Joins the groups of a chain whose nodes are all alike, since a cut between those says nothing.
+    pub fn with_runs_joined(
+        mut self,
+        edges: &[(usize, usize)],
+        is_alike: impl Fn(usize, usize) -> bool,
+    ) -> Self {
+        let between = edges.iter().map(|&(from, to)| (self.group_of[from], self.group_of[to]));
+        let between: BTreeSet<_> = between.filter(|(from, to)| from != to).collect();
+        let (mut leaving, mut entering) = (vec![0; self.groups.len()], vec![0; self.groups.len()]);
+        between
+            .iter()
+            .for_each(|&(from, to)| (leaving[from], entering[to]) = (leaving[from] + 1, entering[to] + 1));
+        let mut home: Vec<usize> = (0..self.groups.len()).collect();
+        for (from, to) in between.into_iter().filter(|&(from, to)| (leaving[from], entering[to]) == (1, 1)) {
+            let (kept, gone) = (home[from], home[to]);
+            let first = self.groups[kept][0];
+            if kept != gone
+                && self.groups[kept].iter().chain(&self.groups[gone]).all(|&node| is_alike(first, node))
+            {
+                let nodes = mem::take(&mut self.groups[gone]);
+                self.groups[kept].extend(nodes);
+                home.iter_mut().filter(|group| **group == gone).for_each(|group| *group = kept);
+            }
+        }
+        Self::new(self.groups)
     }
 }
 

@@ -17,6 +17,7 @@ use crate::lane::lane_time_ns;
 const LEAST_OTHER_CALL_NS: i64 = 20_000;
 /// An asynchronous copy that takes longer to return has blocked, as those of pageable memory do.
 const LEAST_BLOCKED_COPY_NS: i64 = 30_000;
+const LEAST_CREATION_NS: i64 = 30_000_000;
 
 /// As wide as its neighbours in a call, which is then copied in whole words.
 #[repr(u64)]
@@ -26,6 +27,8 @@ pub(crate) enum Purpose {
     AsyncCopy,
     BlockingCopy,
     Wait,
+    /// Asks whether work is done. One after another, these are a wait.
+    Poll,
     Allocate,
     /// It waits for the GPU too.
     Free,
@@ -56,19 +59,34 @@ fn purpose_of(name: &str) -> (Purpose, bool) {
     let name = ["cuda", "cu", "hipExt", "hip"].iter().find_map(|api| name.strip_prefix(api)).unwrap_or(name);
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     let is_async = name.contains("Async");
-    if name.contains("Launch") && !name.contains("Get") || name.ends_with("launch") || starts(&["Memset"]) {
+    if name.ends_with("Query") {
+        (Purpose::Poll, false)
+    } else if starts(&["LaunchHostFunc"]) || name.ends_with("Event") {
+        (Purpose::Other, false)
+    } else if name.contains("Launch") && !name.contains("Get")
+        || name.ends_with("launch")
+        || starts(&["Memset"])
+    {
         (Purpose::Launch, true)
-    } else if starts(&["Memcpy", "MemPrefetch"]) {
+    } else if starts(&["Memcpy", "MemPrefetch", "MemDiscardAndPrefetch"]) {
         (if is_async { Purpose::AsyncCopy } else { Purpose::BlockingCopy }, true)
     } else if name.ends_with("Synchronize") {
         (Purpose::Wait, true)
-    } else if starts(&["Free", "MemFree", "HostFree", "HostUnregister", "MemHostUnregister", "ArrayDestroy"])
-    {
+    } else if starts(&[
+        "Free",
+        "MemFree",
+        "HostFree",
+        "HostUnregister",
+        "MemHostUnregister",
+        "ArrayDestroy",
+        "MipmappedArrayDestroy",
+    ]) {
         (if is_async { Purpose::Allocate } else { Purpose::Free }, !is_async)
     } else if starts(&["Malloc", "MemAlloc", "HostAlloc", "HostMalloc", "MemHostAlloc", "ArrayCreate"]) {
         (Purpose::Allocate, !is_async)
     } else if starts(&["HostRegister", "MemHostRegister", "MemCreate", "MemRelease", "MemMap", "MemUnmap"])
-        || starts(&["MemSetAccess", "MemAddress", "MemPoolTrim"])
+        || starts(&["MemSetAccess", "MemAddress", "MemPoolTrim", "MemPoolCreate", "MemPoolDestroy"])
+        || starts(&["Array3DCreate", "MipmappedArrayCreate", "IpcOpenMemHandle", "IpcCloseMemHandle"])
     {
         (Purpose::Allocate, true)
     } else if starts(&["ModuleLoad", "Link"]) {
@@ -76,6 +94,7 @@ fn purpose_of(name: &str) -> (Purpose, bool) {
     } else if starts(&["Module", "Library", "Func", "Kernel", "Occupancy"]) {
         (Purpose::LoadLibrary, false)
     } else if starts(&["Init", "CtxCreate", "CtxDestroy", "DevicePrimaryCtxRe", "GreenCtx", "DeviceReset"])
+        || starts(&["ThreadExit", "ExecutionCtxDestroy"])
         || name == "SetDevice"
     {
         (Purpose::Context, false)
@@ -138,7 +157,7 @@ impl Creations {
         let mut contexts = part.load::<Context>()?;
         contexts.sort_by_key(|context| (context.created_ns, context.context));
         let (mut without_context, mut made) = (used_devices.to_vec(), Vec::new());
-        let mut has_extras = false;
+        let (mut has_extras, has_contexts) = (false, !contexts.is_empty());
         for context in contexts {
             let is_extra = context.device.is_some_and(|device| !without_context.contains(&device));
             without_context.retain(|&device| Some(device) != context.device);
@@ -147,7 +166,25 @@ impl Creations {
                 context.created_ns.zip(context.create_cost_ns).map(|(ns, cost_ns)| (ns, cost_ns, is_extra)),
             );
         }
+        if made.is_empty() && has_contexts {
+            made.extend(Self::first_use(part)?.map(|call| (call.start_ns, call.duration_ns, false)));
+        }
         Ok(Self { made, has_extras })
+    }
+
+    /// Where contexts are listed without their times, the first call that needs one made it, if it took that long.
+    fn first_use(part: &Part) -> Result<Option<Call>> {
+        let needs_context = |call: &Call| {
+            matches!(purpose_of(&call.name).0, Purpose::Allocate | Purpose::Free)
+                .then(|| (call.start_ns, call.clone()))
+        };
+        let mut first = None::<(i64, Call)>;
+        part.rows::<Call>(&["start_ns", "duration_ns", "name"])?.for_each_in_first_group(|call| {
+            if first.as_ref().is_none_or(|first| call.start_ns < first.0) {
+                first = needs_context(call).or(first.take());
+            }
+        })?;
+        Ok(first.map(|first| first.1).filter(|call| call.duration_ns >= LEAST_CREATION_NS))
     }
 
     fn purpose_of(&self, call: &Call, by_name: Purpose) -> Purpose {
@@ -170,6 +207,13 @@ impl Creations {
     }
 }
 
+#[derive(Default)]
+struct Memo {
+    known: ByName<(CallName, (Purpose, bool))>,
+    /// By thread, unless it has started work since.
+    poll_ends_ns: FxHashMap<u32, i64>,
+}
+
 pub(crate) fn host_calls<'a>(
     view: &'a View,
     part: &Part,
@@ -184,9 +228,20 @@ pub(crate) fn host_calls<'a>(
     };
     let creations = Creations::new(part, used_devices)?;
     let mpi_names = names.clone();
-    let cuda = move |known: &mut ByName<(CallName, (Purpose, bool))>, call: &Call| {
+    let cuda = move |memo: &mut Memo, call: &Call| {
         let &mut (name, (mut purpose, matters_if_short)) =
-            known.entry(&call.name, || (names.number(&call.name), purpose_of(&call.name)));
+            memo.known.entry(&call.name, || (names.number(&call.name), purpose_of(&call.name)));
+        if purpose == Purpose::Poll {
+            let end_ns = call.start_ns.saturating_add(call.duration_ns);
+            let last_end_ns = memo.poll_ends_ns.insert(call.thread, end_ns);
+            let since_ns = last_end_ns
+                .filter(|&ns| (0..LEAST_OTHER_CALL_NS).contains(&call.start_ns.saturating_sub(ns)));
+            let start_ns = since_ns.or((call.duration_ns >= LEAST_OTHER_CALL_NS).then_some(call.start_ns))?;
+            return timed(start_ns, end_ns.saturating_sub(start_ns), call.thread, name, Purpose::Wait);
+        }
+        if purpose.starts_work() && !memo.poll_ends_ns.is_empty() {
+            memo.poll_ends_ns.remove(&call.thread);
+        }
         if call.duration_ns >= LEAST_OTHER_CALL_NS {
             if purpose == Purpose::AsyncCopy && call.duration_ns >= LEAST_BLOCKED_COPY_NS {
                 purpose = Purpose::BlockingCopy;
@@ -228,12 +283,14 @@ mod tests {
             ("cudaMemcpy cuMemcpyDtoH hipMemcpyWithStream cudaMemcpyToSymbol", BlockingCopy),
             ("cudaDeviceSynchronize cuCtxSynchronize hipEventSynchronize", Wait),
             ("cudaMalloc cuMemAlloc hipHostMalloc cudaHostRegister cudaFreeAsync cuMemMap", Allocate),
+            ("cudaEventQuery cuStreamQuery", Poll),
+            ("cuArray3DCreate cudaIpcOpenMemHandle cuMemPoolCreate", Allocate),
             ("cudaFree cudaFreeHost cuMemFree hipFree", Free),
             ("cuModuleLoadData cuLinkComplete hipModuleLoadDataEx", LoadModule),
             ("cuLibraryLoadData cudaFuncSetAttribute cuModuleGetFunction", LoadLibrary),
             ("cuInit cuCtxCreate cuDevicePrimaryCtxRetain cudaSetDevice cudaDeviceReset", Context),
             (
-                "cudaStreamWaitEvent cudaEventRecord cudaEventQuery cudaSetDeviceFlags cudaGraphInstantiate",
+                "cudaStreamWaitEvent cudaEventRecord cudaLaunchHostFunc cuGreenCtxWaitEvent cudaGraphInstantiate",
                 Other,
             ),
         ] {

@@ -202,7 +202,7 @@ impl<'a> Host<'a> {
             Purpose::Launch if may_load && call.duration_ns() >= LEAST_LOADING_LAUNCH_NS => Cause::Module,
             Purpose::Launch => Cause::LateLaunch,
             Purpose::AsyncCopy | Purpose::BlockingCopy => Cause::Copy,
-            Purpose::Wait => Cause::Wait,
+            Purpose::Wait | Purpose::Poll => Cause::Wait,
             Purpose::Allocate | Purpose::Free => Cause::Allocation,
             Purpose::LoadLibrary | Purpose::LoadModule => Cause::Module,
             Purpose::Context | Purpose::ExtraContext => Cause::Context,

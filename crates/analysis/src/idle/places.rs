@@ -33,6 +33,14 @@ pub struct Place {
     pub operator: Option<Text>,
 }
 
+impl Place {
+    /// The words are in lower case.
+    pub(crate) fn is_named_like(&self, words: &[&str]) -> bool {
+        let mut names = [&self.range, &self.operator].into_iter().flatten().map(|name| name.to_lowercase());
+        names.any(|name| words.iter().any(|word| name.contains(word)))
+    }
+}
+
 /// A period on a thread, if that is known.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Focus {

@@ -139,6 +139,9 @@ fn figures(graph: &CudaGraph) -> String {
             let count = units::counted(replays.count, "replay", "replays");
             format!("{count}, {} from first start to last end on average.", units::duration(mean_ns))
         }
+        None if graph.nodes.iter().any(|node| node.times.total_ns().is_some()) => {
+            "Its runs cannot be told apart, so no replay has a time.".to_owned()
+        }
         None => "No replay was timed.".to_owned(),
     }];
     if let Some(critical_ns) = graph.critical_ns {
@@ -186,8 +189,9 @@ fn gaps_in_knowledge(view: &View, graph: &CudaGraph) -> Vec<String> {
     notes
 }
 
-fn heading(view: &View, graph: &CudaGraph) -> String {
-    let mut heading = graph.id.map_or("A graph".to_owned(), |id| format!("Graph {id}"));
+fn heading(view: &View, graph: &CudaGraph, position: usize) -> String {
+    let mut heading =
+        graph.id.map_or(format!("Unnumbered graph {}", position + 1), |id| format!("Graph {id}"));
     if view.has_several_processes() {
         heading += &format!(" of rank {}", graph.process.rank);
         heading.extend(graph.process.pid.map(|pid| format!(", process {pid}")));
@@ -198,14 +202,24 @@ fn heading(view: &View, graph: &CudaGraph) -> String {
     heading
 }
 
-fn panel(view: &View, graph: &CudaGraph, most_boxes: usize) -> Panel {
+fn panel(view: &View, graph: &CudaGraph, position: usize, most_boxes: usize) -> Panel {
     // The nodes whose edges are known come first.
     let placed_count = graph.nodes.iter().take_while(|node| node.place != Place::Unknown).count();
     let times_ns: Vec<i64> =
         graph.nodes[..placed_count].iter().map(|node| node.times.mean_ns().unwrap_or(0)).collect();
     let edges = graph.edges.iter().map(|edge| (edge.from, edge.to));
     let edges: Vec<_> = edges.filter(|&(from, to)| from.max(to) < placed_count).collect();
-    let folded = fold::by_dependencies(&times_ns, &edges, most_boxes);
+    let mut folded = fold::by_dependencies(&times_ns, &edges, most_boxes);
+    if folded.groups.len() < placed_count {
+        let name = |node: usize| graph.nodes[node].names.first().map(|name| &name.full);
+        let is_alike = |one: usize, other: usize| {
+            let (one_ns, other_ns) = (times_ns[one], times_ns[other]);
+            name(one).is_some()
+                && name(one) == name(other)
+                && one_ns.max(other_ns) / 2 <= one_ns.min(other_ns)
+        };
+        folded = folded.with_runs_joined(&edges, is_alike);
+    }
     let groups = [folded.groups.clone(), fold_by_name(&graph.nodes, placed_count, most_boxes)].concat();
 
     let ranges = cuda::common_range(graph.nodes.iter());
@@ -216,7 +230,7 @@ fn panel(view: &View, graph: &CudaGraph, most_boxes: usize) -> Panel {
         box_of(&nodes, graph.summary.replays.count, known_depth)
     };
     let mut panel = Panel {
-        heading: heading(view, graph),
+        heading: heading(view, graph, position),
         notes: vec![figures(graph)],
         nodes: groups.iter().map(drawn).collect(),
         arrows: arrows(graph, &folded),
@@ -229,9 +243,10 @@ fn panel(view: &View, graph: &CudaGraph, most_boxes: usize) -> Panel {
     panel.notes.extend(gaps_in_knowledge(view, graph));
     if groups.len() < graph.nodes.len() {
         let how = if placed_count == 0 { "by name" } else { "the lightest first" };
-        panel
-            .notes
-            .push(format!("The nodes are folded into {} boxes, {how}. --boxes N draws more.", groups.len()));
+        panel.notes.push(format!(
+            "The nodes are folded into {}, {how}. --boxes N draws more.",
+            units::counted(groups.len() as u64, "box", "boxes")
+        ));
     }
     if let count @ 1.. = panel.thin_out(most_boxes.saturating_mul(ARROWS_PER_BOX)).len() {
         panel
@@ -279,7 +294,8 @@ pub fn draw(
         }
     }
     let mut legend: Vec<String> = [legend].into_iter().chain(others_note(&others)).collect();
-    let mut panels: Vec<Panel> = graphs.iter().map(|graph| panel(view, graph, most_boxes)).collect();
+    let mut panels: Vec<Panel> =
+        graphs.iter().enumerate().map(|(position, graph)| panel(view, graph, position, most_boxes)).collect();
     if graphs.iter().any(|graph| graph.id.is_none()) {
         legend.push(
             "The trace has no ids for graphs, so launches that ran the same kernels count as one.".to_owned(),

@@ -46,11 +46,14 @@ fn panel(Flow { steps, transitions }: &Flow, of: Of, most_boxes: usize) -> Panel
         |group: &Vec<usize>| node(&group.iter().map(|&step| &steps[step]).collect::<Vec<_>>(), all_ns, noun);
 
     let (mut between, mut all_gaps) = (BTreeMap::<_, Total>::new(), Total::default());
+    let mut within = vec![Total::default(); folded.groups.len()];
     for pair in transitions {
         let (from, to) = (folded.group_of[pair.from], folded.group_of[pair.to]);
         all_gaps.merge(pair.gaps);
         if from != to || folded.groups[from].len() == 1 {
             between.entry((from, to)).or_default().merge(pair.gaps);
+        } else {
+            within[from].merge(pair.gaps);
         }
     }
     let notable_ns = NOTABLE_GAP_SHARE * all_ns.saturating_add(all_gaps.total_ns().unwrap_or(0)) as f64;
@@ -68,6 +71,10 @@ fn panel(Flow { steps, transitions }: &Flow, of: Of, most_boxes: usize) -> Panel
         arrows: between.into_iter().map(arrow).collect(),
         ..Panel::default()
     };
+    for (node, gaps) in panel.nodes.iter_mut().zip(within) {
+        let notable = gaps.total_ns().filter(|&ns| ns as f64 > notable_ns);
+        node.details.extend(notable.map(|ns| format!("{} between them", units::duration(ns))));
+    }
     let left_out = panel.thin_out(most_boxes.saturating_mul(ARROWS_PER_BOX));
     if !left_out.is_empty() {
         let share = labels::percent(

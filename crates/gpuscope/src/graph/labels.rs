@@ -10,7 +10,8 @@ use gpuscope_model::units;
 use super::draw::{self, Node};
 
 const COLUMNS: usize = 44;
-const MIN_STEM_COLUMNS: usize = 16;
+const LISTED_NAME_COLUMNS: usize = 64;
+const MIN_STEM_COLUMNS: usize = 13;
 const MAX_NAME_LINES: usize = 3;
 const MAX_TITLES: usize = 3;
 const MAX_TOOLTIP_NAMES: usize = 20;
@@ -22,8 +23,11 @@ pub fn one_line(text: &str) -> String {
 /// The arguments of a template tell more than its name does.
 fn name_on_one_line(name: &str) -> String {
     let (stem, arguments) = name.split_at(name.find('<').unwrap_or(name.len()));
-    let stem = without_middle(stem, COLUMNS.saturating_sub(arguments.chars().count()).max(MIN_STEM_COLUMNS));
-    one_line(&(stem + arguments))
+    let stem = without_middle(
+        stem,
+        LISTED_NAME_COLUMNS.saturating_sub(arguments.chars().count()).max(MIN_STEM_COLUMNS),
+    );
+    without_middle(&(stem + arguments), LISTED_NAME_COLUMNS)
 }
 
 pub fn percent(part: f64, whole: f64) -> String {

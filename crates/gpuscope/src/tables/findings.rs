@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use gpuscope_analysis::View;
 use gpuscope_analysis::counters::faults::LEAST_GAIN;
-use gpuscope_analysis::findings::{Finding, LEAST_SHARE};
+use gpuscope_analysis::findings::Finding;
 use gpuscope_analysis::survey::Verdict;
 use gpuscope_model::units;
 
@@ -13,6 +13,7 @@ use crate::render::value::{maybe, number, text};
 use crate::render::{Column, column, write_wrapped};
 
 const LEAST_UNEXPLAINED_PCT: f64 = 20.0;
+const LEAST_DOMINANT_PCT: f64 = 50.0;
 
 pub fn findings() -> Vec<Column<Finding>> {
     vec![
@@ -53,10 +54,27 @@ pub fn is_told(view: &View, verdict: &Verdict) -> bool {
     view.filter.name.is_none() || !verdict.findings.is_empty()
 }
 
+/// A run without findings need not be a healthy one.
+fn reservation(verdict: &Verdict) -> Option<String> {
+    let Verdict { idle_pct, communicating_pct, .. } = *verdict;
+    match verdict.main_cause {
+        _ if !verdict.findings.is_empty() => None,
+        _ if communicating_pct >= LEAST_DOMINANT_PCT => Some(format!(
+            "Still, {communicating_pct:.0}% of the span is communication or waiting for peers, with too little computing to \
+             hide it behind."
+        )),
+        Some(cause) if idle_pct >= LEAST_DOMINANT_PCT => Some(format!(
+            "Still, the GPU was idle for {idle_pct:.0}% of its span, above all because {}. See --table gaps --top 10.",
+            cause.meaning()
+        )),
+        _ => None,
+    }
+}
+
 pub fn write_text(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) -> io::Result<()> {
     write_list(view, verdict, most, out)?;
     if verdict.unexplained_pct < LEAST_UNEXPLAINED_PCT {
-        return Ok(());
+        return reservation(verdict).map_or(Ok(()), |words| write_wrapped(["  "; 2], &words, out));
     }
     let doubt = format!(
         "For {:.0}% of its span the GPU was idle for no cause that the recording shows: its work had been launched, \
@@ -74,11 +92,7 @@ fn write_list(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) 
         return writeln!(out, "In what was measured, no rule would save {share:.0}% of a kernel's time.");
     }
     if findings.is_empty() {
-        let share = LEAST_SHARE * 100.0;
-        return writeln!(
-            out,
-            "There is nothing large to fix: no rule would save {share:.0}% of the GPU's time."
-        );
+        return writeln!(out, "There is nothing large to fix that the rules know of.");
     }
     writeln!(out, "What to fix, largest gain first")?;
     for (index, finding) in findings.iter().take(most).enumerate() {

@@ -76,10 +76,13 @@ fn path_of(name: &str) -> Vec<&str> {
     split_outside_brackets(&name[start..], "::")
 }
 
-/// Demanglers write a lambda as `{lambda(int)#2}` or `'lambda0'(int)`.
+/// Demanglers write a lambda as `{lambda(int)#2}` or `'lambda0'(int)`, and nsys as `[lambda(int) (instance 2)]`.
 fn lambda_number(step: &str) -> Option<u32> {
     if let Some(rest) = step.strip_prefix("'lambda") {
         return Some(rest.split('\'').next()?.parse::<u16>().map_or(1, |index| u32::from(index) + 2));
+    }
+    if step.starts_with("[lambda") {
+        return step.rsplit_once("(instance ")?.1.strip_suffix(")]")?.parse().ok();
     }
     let number = step.strip_prefix("{lambda")?.rsplit('#').next()?;
     Some(number.split('}').next()?.parse().unwrap_or(1))

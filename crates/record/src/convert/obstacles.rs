@@ -84,7 +84,8 @@ fn reason(obstacle: &Obstacle) -> String {
                 .to_owned()
         }
         Obstacle::ReachesOutside => {
-            "printing, or using the memory of the host or of another GPU, cannot be undone".to_owned()
+            "printing, launching kernels, or using the memory of the host or of another GPU, cannot be undone"
+                .to_owned()
         }
         Obstacle::SharedMemory(call) => format!(
             "the program called {call}, and so has memory that cannot be saved or that others may write"

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use super::{FAINT_INK, INK, Panel, Picture, markup, visible, wrap};
 
 const TEXT_COLUMNS: usize = 90;
+const NODES_ABREAST: usize = 4;
 
 /// Graphviz expands `\N` and the like even in markup.
 fn label_text(text: &str) -> String {
@@ -51,6 +52,24 @@ fn write_panel(panel: &Panel, prefix: &str, out: &mut dyn Write) -> io::Result<(
     Ok(())
 }
 
+/// Graphviz sets clusters, and nodes without edges, in one long row. Unseen edges put them below each other.
+fn write_stacking(panels: &[Panel], out: &mut dyn Write) -> io::Result<()> {
+    let mut above: Option<String> = None;
+    for (position, panel) in panels.iter().enumerate().filter(|(_, panel)| panel.arrows.is_empty()) {
+        let names: Vec<String> = (0..panel.nodes.len()).map(|node| format!("g{position}n{node}")).collect();
+        let columns = names.iter().zip(names.iter().skip(NODES_ABREAST));
+        for (upper, lower) in above
+            .iter()
+            .flat_map(|last| names.iter().take(NODES_ABREAST).map(move |name| (last, name)))
+            .chain(columns)
+        {
+            writeln!(out, "  edge [style=invis]; {upper} -> {lower};")?;
+        }
+        above = names.last().cloned().or(above);
+    }
+    Ok(())
+}
+
 pub fn write(picture: &Picture, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "digraph gpuscope {{")?;
     writeln!(
@@ -83,6 +102,7 @@ pub fn write(picture: &Picture, out: &mut dyn Write) -> io::Result<()> {
                 write_panel(panel, &format!("g{position}n"), out)?;
                 writeln!(out, "  }}")?;
             }
+            write_stacking(panels, out)?;
         }
     }
     writeln!(out, "  label=<{captions}>;\n}}")

@@ -157,3 +157,25 @@ fn a_thread_with_its_own_ranges_helps_only_if_it_stands_in() {
     assert_eq!(operations_of_step("loader", true), json!({"step": 10, "loader": 5}));
     assert_eq!(operations_of_step("step", false), json!({"step": 15}));
 }
+
+#[test]
+fn polling_is_waiting() {
+    let bench = Bench::with_program(|machine| {
+        machine.launch("a", US);
+        (0..1000).for_each(|_| machine.call("cudaEventQuery", 2 * US));
+        machine.launch("b", US);
+    });
+    assert_eq!(columns(&bench.table("gaps"), &["cause", "call"]), json!([["wait", "cudaEventQuery"]]));
+}
+
+#[test]
+fn a_gpu_that_is_mostly_idle_is_not_called_healthy() {
+    let bench = Bench::with_program(|machine| {
+        for _ in 0..20 {
+            machine.call("cudaGraphInstantiate", 9 * MS);
+            machine.launch("a", MS);
+        }
+    });
+    let report = crate::bench::run(&mut bench.gpuscope("report run")).stdout;
+    assert!(report.contains("Still, the GPU was idle for 88% of its span"), "{report}");
+}

@@ -65,6 +65,26 @@ fn the_advice_holds_for_the_twins_as_recorded_on_a_gpu() {
 }
 
 #[test]
+fn compiling_and_the_first_context_are_found_in_exports_of_nsys() {
+    let Some(bench) = sample("nsys/v2024.6_h200_nvfuser_nvtx.sqlite") else { return };
+    assert_eq!(
+        columns(&bench.table("findings --top 1"), &["rule", "range"]),
+        json!([["module_loading", "executor_utils::Nvrtc::CompileProgram"]])
+    );
+    assert!(
+        bench.table("kernels").iter().all(|row| !row["short_name"].as_str().unwrap().contains("[lambda"))
+    );
+    let report = run(bench.gpuscope("report").arg(samples().unwrap().join("own/zoo.nsys.sqlite"))).stdout;
+    assert!(report.contains("Before the first work: 148 ms creating a context"), "{report}");
+}
+
+#[test]
+fn a_place_that_holds_only_part_of_a_finding_is_given_with_its_share() {
+    let evidence = Bench::with_recording(ZOO_V1).table("findings")[1]["evidence"].to_string();
+    assert!(evidence.contains("% of it in range host_pause)"), "{evidence}");
+}
+
+#[test]
 fn causes_add_up_to_the_idle_time_in_every_sample() {
     for entry in manifest().iter().filter(|entry| entry["expected"]["per_device"].is_object()) {
         let bench = sample(entry["file"].as_str().unwrap()).unwrap();

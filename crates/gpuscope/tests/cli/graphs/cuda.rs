@@ -153,6 +153,19 @@ fn cloned_and_child_graphs_as_recorded_on_a_gpu() {
 }
 
 #[test]
+fn a_long_run_of_one_kernel_is_one_box() {
+    let node = |index: usize| format!(" node:tick:{}:{}", if index == 70 { 50 } else { 1 }, index - 1);
+    let (_, drawing) = recorded(
+        "",
+        &format!("graph node:tick:1{} instantiate replay:1", String::from_iter((1..100).map(node))),
+    );
+    assert_eq!(
+        Vec::from_iter(drawing.boxes.iter().map(|text| text.split(" | ").next().unwrap())),
+        ["tick x70", "tick", "tick x29"]
+    );
+}
+
+#[test]
 fn a_conditional_node_is_flagged_and_its_work_stands_apart() {
     let (_, drawing) = recorded("", "graph node:a:1 node:conditional:7:0 instantiate replay:3");
     assert!(drawing.boxes[1].starts_with("conditional node | no times | incomplete"));
