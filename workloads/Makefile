@@ -4,7 +4,7 @@ ARCH ?= native
 NVCC ?= nvcc
 FLAGS = -arch=$(ARCH) -O2 -lineinfo
 
-all: $(addprefix $(BUILD)/,zoo storm edges faults kernels replays)
+all: $(addprefix $(BUILD)/,zoo storm edges faults kernels replays slips)
 
 $(BUILD)/zoo: zoo.cu check.h | $(BUILD)
 	$(NVCC) $(FLAGS) -rdc=true $< -o $@ -lcuda -lcudadevrt

@@ -15,7 +15,7 @@ __global__ void add_to_host(int *counter) { atomicAdd_system(counter, 1); }
 __global__ void add_to_managed(int *counter) { atomicAdd(counter, 1); }
 __global__ void add_to_pool(int *counter) { atomicAdd(counter, 1); }
 __global__ void say() { printf("said once\n"); }
-__global__ void wait_for_host(volatile int *flag) {
+__global__ void wait_for_flag(volatile int *flag) {
   while (!*flag) {
   }
 }
@@ -57,6 +57,16 @@ static void memories() {
   say<<<1, 1>>>();
   CHECK(cudaGetSymbolAddress(reinterpret_cast<void **>(&global), in_module));
   printf("module=%d host=%d managed=%d pool=%d\n", value_of(global), value_of(host), value_of(managed), value_of(pooled));
+}
+
+// Some systems let kernels use any memory of the host, and move it to the GPU.
+static void pageable() {
+  int is_possible, *counter = static_cast<int *>(calloc(1, 4 << 20));
+  CHECK(cudaDeviceGetAttribute(&is_possible, cudaDevAttrPageableMemoryAccess, 0));
+  for (int turn = 0; is_possible && turn < 3; turn++) add_one<<<4, 250>>>(counter);
+  CHECK(cudaDeviceSynchronize());
+  printf("counter=%d\n", *counter);
+  free(counter);
 }
 
 // Another thread writes pinned or managed memory all the while, as a data loader does. No write may be undone.
@@ -132,8 +142,23 @@ static void small() {
 // The kernel ends only if its launch returns.
 static void handshake() {
   int *flag = zero_on_host();
-  wait_for_host<<<1, 1>>>(flag);
+  wait_for_flag<<<1, 1>>>(flag);
   *flag = 1;
+  printf("flag=%d\n", value_of(flag));
+}
+
+// The first kernel ends only if the last one runs beside it.
+static void resident() {
+  int *flag = zero_on_gpu(), *values = zero_on_gpu(1 << 20);
+  cudaStream_t streams[2];
+  cudaFuncAttributes loaded;
+  for (cudaStream_t &stream : streams) CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  CHECK(cudaFuncGetAttributes(&loaded, scale));
+  CHECK(cudaFuncGetAttributes(&loaded, add_one));
+  CHECK(cudaDeviceSynchronize());
+  wait_for_flag<<<1, 1, 0, streams[0]>>>(flag);
+  scale<<<1, 256, 0, streams[1]>>>(reinterpret_cast<float *>(values));
+  add_one<<<1, 1, 0, streams[1]>>>(flag);
   printf("flag=%d\n", value_of(flag));
 }
 
@@ -141,10 +166,12 @@ int main(int argc, char **argv) {
   const std::string name = argc > 1 ? argv[1] : "";
   if (name == "memories") memories();
   else if (name == "pinned_writer" || name == "managed_writer") writer(name == "managed_writer");
+  else if (name == "pageable") pageable();
   else if (name == "threads") threads();
   else if (name == "graph") graph();
   else if (name == "loop") loop();
   else if (name == "small") small();
+  else if (name == "resident") resident();
   else if (name == "handshake") handshake();
   else if (name == "crash" || name == "fault") {
     add_one<<<4, 250>>>(zero_on_gpu());

@@ -73,6 +73,7 @@ class Choosing(Case):
         self.profile_unharmed(REPLAYS, "loop")
         self.assertEqual(self.measured(), {"add_one": 2, "scale": 2})
         self.assertIn("No counters for ncclDevKernel_AllReduce", self.stderr)
+        self.assertEqual(self.table("profiled", "short_name")["scale"]["count"], 40)
 
     def test_range_skip_and_count(self):
         self.record(
@@ -87,9 +88,7 @@ class Choosing(Case):
 
     def test_two_contexts_and_dynamic_parallelism(self):
         self.record(ZOO, flags=[*QUICK, "--launches-each", "1"])
-        self.assertEqual(
-            set(self.measured()), {*test_record.ZOO_SPIN_US, "scale<float, 3>"}, self.stderr
-        )
+        self.assertEqual(set(self.measured()), {*test_record.ZOO_SPIN_US, "scale<float, 3>"}, self.stderr)
         self.assertEqual(self.measured()["finish"], 2)
         self.assertIn("Each launch of parent gave one pass", self.stderr)
 
@@ -116,6 +115,11 @@ class NoHarm(Case):
         self.assertEqual(set(self.measured()) - {"say"}, {"add_to_module", "add_to_managed", "add_to_pool"})
         self.assertIn("Each launch of say gave one pass", " ".join(self.stderr.split()))
 
+    def test_pageable_memory(self):
+        self.profile_unharmed(REPLAYS, "pageable")
+        if self.stdout == "counter=0\n":
+            self.skipTest("kernels cannot use pageable memory here")
+
     def test_writes_of_other_threads(self):
         for case in ["pinned_writer", "managed_writer"]:
             self.profile_unharmed(REPLAYS, case)
@@ -128,6 +132,18 @@ class NoHarm(Case):
     def test_a_kernel_that_waits_for_the_host(self):
         self.profile_unharmed(REPLAYS, "handshake")
         self.assert_problems("not_profiled")
+
+    def test_a_kernel_that_stays_running_lets_the_others_pass(self):
+        self.profile_unharmed(
+            REPLAYS, "resident", flags=[*QUICK, "--patience", "1s", "--kernel", "scale|add_one"]
+        )
+        self.assertIn("did not become idle", " ".join(self.stderr.split()))
+
+    def test_a_kernel_that_waits_for_a_later_one_is_named(self):
+        process = self.start(self.recorder(REPLAYS, "resident", flags=[*QUICK, "--patience", "1s"]))
+        self.assertIn("wait_for_flag", process.stderr.readline())
+        os.killpg(process.pid, signal.SIGTERM)
+        self.finish(process, -signal.SIGTERM)
 
     def test_a_crash_or_a_fault_keeps_what_was_done(self):
         self.record(REPLAYS, "crash", flags=QUICK, status=-signal.SIGSEGV)
@@ -148,6 +164,8 @@ class NoHarm(Case):
                 values.mul_(3).cos_()
             graph.replay()
             print(values.sum().item())"""
-        self.profile_unharmed(sys.executable, "-c", script)
+        self.addCleanup(os.environ.pop, "PYTORCH_CUDA_ALLOC_CONF")
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+        self.profile_unharmed(sys.executable, "-c", script, flags=["--set", "full", "--launches-each", "1"])
         self.assert_problems()
         self.assertTrue(any("cos" in name for name in self.measured()), self.measured())

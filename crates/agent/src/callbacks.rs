@@ -183,18 +183,16 @@ unsafe fn on_call(tracer: &Tracer, purpose: Purpose, call: &CallData) {
     let has_failed = unsafe { call.result.cast::<u32>().as_ref() }.is_some_and(|&status| status != 0);
     match purpose {
         Purpose::InstantiateGraph => {
-            // SAFETY: this is the exit of such a call.
-            tracer
-                .graphs
-                .as_ref()
-                .map(|graphs| unsafe { graphs.after_instantiating(tracer, call, !has_failed) });
+            if let Some(graphs) = &tracer.graphs {
+                // SAFETY: this is the exit of such a call.
+                unsafe { graphs.after_instantiating(tracer, call, !has_failed) };
+            }
         }
         _ if has_failed => {}
         Purpose::UpdateGraph => {
             // SAFETY: the call's first argument is the executable graph.
-            if let Some(&executable) =
-                unsafe { call.arguments.cast::<u64>().as_ref() }.filter(|_| !tracer.is_off())
-            {
+            let executable = unsafe { call.arguments.cast::<u64>().as_ref() };
+            if let Some(&executable) = executable.filter(|_| !tracer.is_off()) {
                 process.log.append(&Event::GraphUpdated { executable });
             }
         }

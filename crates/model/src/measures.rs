@@ -2,6 +2,9 @@
 
 use crate::Text;
 
+/// A metric of the first profiled launch of a kernel and shape: how often that was launched, profiled or not.
+pub const ALL_LAUNCHES: &str = "gpuscope__launches";
+
 /// One value of one profiled kernel launch.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metric {

@@ -206,4 +206,6 @@ pub enum Event<'a> {
         symbol: String,
         obstacle: Obstacle,
     },
+    /// So far, by [`ProfiledLaunch::kind`].
+    LaunchesCounted(Vec<(u32, u64)>),
 }

@@ -30,6 +30,8 @@ pub struct Value {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ProfiledLaunch {
     pub number: u32,
+    /// The same for launches of one kernel and shape in one context.
+    pub kind: u32,
     pub symbol: String,
     pub device: u32,
     pub context: u32,

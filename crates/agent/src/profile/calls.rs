@@ -20,6 +20,8 @@ pub enum Role {
     DestroyGraph,
     /// Its first argument points to the address, and its second is the size.
     Allocate,
+    /// Likewise. While a graph is captured, the memory may be the graph's, and absent between its launches.
+    AllocateInStream,
     AllocatePitched,
     Free,
     /// Its first arguments are the address and the size.
@@ -83,7 +85,8 @@ pub fn role_of(name: &str) -> Option<Role> {
         _ if plain.starts_with("cuGraphExec") && plain.ends_with("SetParams") => Role::ChangeGraph,
         // The first versions of these have addresses of 32 bits.
         "cuMemAlloc" | "cuMemAllocPitch" | "cuMemFree" if plain == name => Role::Work,
-        "cuMemAlloc" | "cuMemAllocManaged" | "cuMemAllocAsync" | "cuMemAllocFromPoolAsync" => Role::Allocate,
+        "cuMemAlloc" | "cuMemAllocManaged" => Role::Allocate,
+        "cuMemAllocAsync" | "cuMemAllocFromPoolAsync" => Role::AllocateInStream,
         "cuMemAllocPitch" => Role::AllocatePitched,
         "cuMemFree" | "cuMemFreeAsync" => Role::Free,
         "cuMemSetAccess" => Role::Map,
@@ -139,7 +142,11 @@ impl Profiler {
                 false => Err("they can be measured only by replay".to_owned()),
             };
             match role {
-                Role::Allocate => add(result(0), word(1)),
+                Role::AllocateInStream if self.is_capturing() => {
+                    self.learn(Role::Share("cuMemAllocAsync while capturing a graph"), arguments)
+                }
+                Role::DestroyContext => locked(&self.allocations).forget_freed(self.cuda),
+                Role::Allocate | Role::AllocateInStream => add(result(0), word(1)),
                 Role::AllocatePitched => add(result(0), result(1) * word(3)),
                 Role::Map => add(word(0), word(1)),
                 Role::Share(call) => _ = locked(&self.allocations).sharing_call.get_or_insert(call),

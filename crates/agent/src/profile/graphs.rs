@@ -92,7 +92,7 @@ impl Bench {
             let kind = chosen.get(&index).map(|chosen| chosen.0);
             // SAFETY: the measurement keeps the graph, and the program is in a call in this context.
             let subject =
-                unsafe { Subject::new(cuda, kind.unwrap_or(0), place, launch.clone(), symbol.clone()) }?;
+                unsafe { Subject::new(profiler, kind.unwrap_or(0), place, launch.clone(), symbol.clone()) }?;
             if let Some(obstacle) = subject.may_wait(profiler) {
                 return Ok(Err(obstacle));
             }

@@ -30,8 +30,8 @@ const COUNTER_HOLDERS: [&str; 6] =
 const SOME_GRAPH: &str = "";
 
 enum Under {
-    Kernel(Measurement),
-    Graph(GraphMeasurement, Vec<(Chosen, String)>),
+    Kernel(Box<Measurement>),
+    Graph(Box<GraphMeasurement>, Vec<(Chosen, String)>),
 }
 
 /// The measurement comes first, so that its memory is freed before the other threads go on.
@@ -151,7 +151,7 @@ impl Profiler {
             return false;
         }
         // SAFETY: the subject is dropped at the call's exit.
-        let subject = match unsafe { Subject::new(self.cuda, kind, place, launch, symbol.to_owned()) } {
+        let subject = match unsafe { Subject::new(self, kind, place, launch, symbol.to_owned()) } {
             Ok(subject) => subject,
             Err(failure) => {
                 self.fail(&mut bench, &kernels, failure);
@@ -171,7 +171,7 @@ impl Profiler {
             return false;
         };
         match exclusive.bench.begin(self, subject, task) {
-            Ok(measurement) => self.hold(symbol, Under::Kernel(measurement), exclusive),
+            Ok(measurement) => self.hold(symbol, Under::Kernel(Box::new(measurement)), exclusive),
             Err(failure) => {
                 self.fail(&mut exclusive.bench, &kernels, failure);
                 false
@@ -221,7 +221,7 @@ impl Profiler {
         };
         match exclusive.bench.begin_graph(self, graph, place, &by_step) {
             Ok(Ok(measurement)) => {
-                return self.hold(SOME_GRAPH, Under::Graph(measurement, chosen), exclusive);
+                return self.hold(SOME_GRAPH, Under::Graph(Box::new(measurement), chosen), exclusive);
             }
             Ok(Err(obstacle)) => self.give_up(&kernels, &Obstacle::InGraph(Box::new(obstacle))),
             Err(failure) => self.fail(&mut exclusive.bench, &kernels, failure),

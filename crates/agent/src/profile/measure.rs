@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::caches::{Caches, Reader};
 use super::counters::{Counters, DURATION, Place, Purpose};
-use super::memory::{self, Pointer, Reach, Snapshot};
+use super::memory::{Pointer, Reach, Snapshot};
 use super::selection::{Chosen, Task};
 use super::{Profiler, locked, modules};
 
@@ -63,16 +63,18 @@ impl Subject {
     /// # Safety
     /// The launch's function and arguments must outlive the result, and its context be current.
     pub unsafe fn new(
-        cuda: &Cuda,
+        profiler: &Profiler,
         kind: usize,
         place: Place,
         mut launch: Launch,
         symbol: String,
     ) -> Outcome<Self> {
+        let cuda = profiler.cuda;
         // SAFETY: the caller's promise.
         let (module, resources, words) =
             unsafe { (cuda.resolve(&mut launch)?, cuda.resources_of(&launch), cuda.words_of(&launch)) };
         let row = ProfiledLaunch {
+            kind: kind as u32,
             symbol,
             device: place.device,
             context: place.context_id,
@@ -83,7 +85,19 @@ impl Subject {
             sm_count: cuda.device_attribute(place.device, SM_COUNT_ATTRIBUTE).ok(),
             ..ProfiledLaunch::default()
         };
-        Ok(Self { kind, place, launch, module, pointers: memory::pointers_among(cuda, words), row })
+        Ok(Self {
+            kind,
+            place,
+            launch,
+            module,
+            pointers: locked(&profiler.allocations).pointers_among(cuda, words),
+            row,
+        })
+    }
+
+    pub fn run_again(&self, cuda: &Cuda) -> Result<(), driver::Error> {
+        // SAFETY: its function and arguments outlive it.
+        unsafe { cuda.launch(&self.launch) }.and_then(|()| cuda.synchronize())
     }
 
     /// A pass returns only when its kernel has ended, so one that waits for the host or a peer would hang.
@@ -236,15 +250,9 @@ impl Bench {
             snapshot.restore()?;
             let prepared = caches.map_or(Ok(()), |caches| caches.prepare(cuda)).map_err(Failure::from);
             let started = prepared.and_then(|()| Ok(session.start_pass()?));
-            // SAFETY: the subject's function and arguments are still live.
-            let launched = unsafe { cuda.launch(&subject.launch) }.and_then(|()| cuda.synchronize());
-            if let Err(error) = launched {
+            if let Err(error) = subject.run_again(cuda) {
                 self.counters.end_session();
-                // SAFETY: likewise.
-                snapshot
-                    .restore()
-                    .and_then(|()| unsafe { cuda.launch(&subject.launch) })
-                    .and_then(|()| cuda.synchronize())?;
+                snapshot.restore().and_then(|()| subject.run_again(cuda))?;
                 return Err(error.into());
             }
             started?;

@@ -41,11 +41,29 @@ impl Allocations {
         self.bytes_at.remove(&address);
     }
 
+    /// What a context that has gone took with it.
+    pub fn forget_freed(&mut self, cuda: &Cuda) {
+        self.bytes_at.retain(|&address, _| cuda.memory_at(address).is_some());
+    }
+
+    fn region_at(&self, address: u64) -> Option<Region> {
+        let (&start, &bytes) = self.bytes_at.range(..=address).next_back()?;
+        (address - start < bytes as u64).then_some(Region { address: start, bytes })
+    }
+
     fn holds(&self, address: u64) -> bool {
-        self.bytes_at
-            .range(..=address)
-            .next_back()
-            .is_some_and(|(start, &bytes)| address - start < bytes as u64)
+        self.region_at(address).is_some()
+    }
+
+    pub fn pointers_among(&self, cuda: &Cuda, mut words: Vec<u64>) -> Vec<Pointer> {
+        words.sort_unstable();
+        words.dedup();
+        let pointer = |address| {
+            // For mapped memory the driver gives the whole reservation, holes included.
+            let (memory, region) = cuda.memory_at(address)?;
+            Some(Pointer { address, memory, region: self.region_at(address).unwrap_or(region) })
+        };
+        words.into_iter().filter(|&word| word > u32::MAX.into()).filter_map(pointer).collect()
     }
 
     /// What a kernel can change that was handed these pointers, and whose module has these variables.
@@ -90,14 +108,6 @@ pub struct Pointer {
     pub region: Region,
 }
 
-pub fn pointers_among(cuda: &Cuda, mut words: Vec<u64>) -> Vec<Pointer> {
-    words.sort_unstable();
-    words.dedup();
-    let pointer =
-        |address| cuda.memory_at(address).map(|(memory, region)| Pointer { address, memory, region });
-    words.into_iter().filter(|&word| word > u32::MAX.into()).filter_map(pointer).collect()
-}
-
 #[derive(Clone, Default)]
 pub struct Reach {
     saved: Vec<Region>,
@@ -135,7 +145,8 @@ impl Snapshot {
         let bytes = reach.saved.iter().map(|region| region.bytes.next_multiple_of(ALIGNMENT_BYTES)).sum();
         let buffer = cuda.allocate(bytes).or(Err(Obstacle::NoRoom))?;
         let snapshot = Self { cuda, regions: reach.saved.clone(), buffer };
-        snapshot.retake().map_err(unsaved)?;
+        // Memory that cannot be written back must show now, and not half way through undoing a kernel.
+        snapshot.retake().and_then(|()| snapshot.restore()).map_err(unsaved)?;
         Ok(snapshot)
     }
 

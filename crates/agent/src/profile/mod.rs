@@ -137,6 +137,10 @@ impl Profiler {
         locked(&self.selection).restart();
     }
 
+    fn is_capturing(&self) -> bool {
+        self.captures.load(Ordering::Acquire) > 0
+    }
+
     fn patience(&self) -> Duration {
         Duration::from_nanos(self.choice.patience_ns as u64)
     }
@@ -172,8 +176,7 @@ impl Profiler {
         mut bench: MutexGuard<'static, Bench>,
         place: Place,
     ) -> Result<Option<Exclusive>, Obstacle> {
-        let is_capturing = || self.captures.load(Ordering::Acquire) > 0;
-        if is_capturing() {
+        if self.is_capturing() {
             return Ok(None);
         }
         if self.is_waiting.load(Ordering::Acquire) {
@@ -181,7 +184,7 @@ impl Profiler {
         }
         bench.counters.take_turn(place);
         let closed = self.gate.close(self.patience()).ok_or(Obstacle::NeverIdle)?;
-        if is_capturing() {
+        if self.is_capturing() {
             return Ok(None);
         }
         self.wait_until_idle(place)
@@ -219,7 +222,7 @@ impl Profiler {
     }
 
     unsafe fn before(&'static self, role: Role, call: &CallData) {
-        let is_due = || self.process.window.is_open() && self.captures.load(Ordering::Acquire) == 0;
+        let is_due = || self.process.window.is_open() && !self.is_capturing();
         // SAFETY: the data is of a call with this role.
         let has_gpu = unsafe {
             match role {

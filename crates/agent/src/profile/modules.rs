@@ -56,8 +56,8 @@ pub unsafe fn variables_of(
     }
     let (mut regions, mut outcome) = (Vec::new(), Err("its cubin was not seen".to_owned()));
     for module in candidates {
-        // SAFETY: the caller vouches for the module.
         let find = |name: &std::ffi::CString| {
+            // SAFETY: the caller vouches for the module.
             unsafe { cuda.variable_in(loaded, name) }
                 .map_err(|_| format!("the driver does not show its variable {name:?}"))
         };

@@ -118,8 +118,7 @@ impl Bench {
         snapshot.restore()?;
         let places = self.sample_copy(profiler, subject, (module, cubin), caches, duration_ns);
         snapshot.restore()?;
-        // SAFETY: the subject's function and arguments are still live.
-        unsafe { cuda.launch(&subject.launch) }.and_then(|()| cuda.synchronize())?;
+        subject.run_again(cuda)?;
         match places {
             Ok(places) => {
                 let (symbol, device, lines) = (symbol.clone(), subject.place.device, read_lines(&places));

@@ -40,6 +40,8 @@ struct Kind {
     /// The most launches of any kernel between two of its own.
     absence: u64,
     is_counted: bool,
+    /// All its launches, and how many of those the log has been told of.
+    launches: (u64, u64),
 }
 
 impl Kind {
@@ -102,11 +104,18 @@ impl Selection {
             None => {
                 let progress =
                     if self.choice.replays { Progress::Replaying(0) } else { Progress::Merging(Vec::new()) };
-                self.kinds.push(Kind { progress, last_seen: self.seen, absence: 0, is_counted: false });
+                self.kinds.push(Kind {
+                    progress,
+                    last_seen: self.seen,
+                    absence: 0,
+                    is_counted: false,
+                    launches: (0, 0),
+                });
                 *named.kinds.entry((context, shape)).or_insert(self.kinds.len() - 1)
             }
         };
         let kind = &mut self.kinds[index];
+        kind.launches.0 += 1;
         kind.absence = kind.absence.max(self.seen - std::mem::replace(&mut kind.last_seen, self.seen));
         let task = match &mut kind.progress {
             Progress::Done => None,
@@ -168,6 +177,14 @@ impl Selection {
         {
             (*count, self.chosen) = (count.saturating_sub(1), self.chosen.saturating_sub(1));
         }
+    }
+
+    /// The kinds that have been launched since this was last asked, each with all its launches.
+    pub fn take_counts(&mut self) -> Vec<(u32, u64)> {
+        let news = |(Kind { launches: (all, told), .. }, index): (&mut Kind, u32)| {
+            (std::mem::replace(told, *all) != *all).then_some((index, *all))
+        };
+        self.kinds.iter_mut().zip(0..).filter_map(news).collect()
     }
 
     /// Begins anew. The numbers of the old kinds stay unused.

@@ -5,17 +5,22 @@ use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
+use gpuscope_spool::event::Event;
 use gpuscope_spool::profile::Obstacle;
 
 use super::{Profiler, locked};
 
 const PERIOD: Duration = Duration::from_millis(20);
+const PERIODS_BETWEEN_COUNTS: u64 = 100;
 const LONGEST_UNUSED: Duration = Duration::from_secs(3);
 
 impl Profiler {
     pub(super) fn keep_watch(&'static self) {
-        while !self.is_refused() && !self.is_exiting() {
+        for turn in (1u64..).take_while(|_| !self.is_refused() && !self.is_exiting()) {
             thread::sleep(PERIOD);
+            if turn % PERIODS_BETWEEN_COUNTS == 0 {
+                self.log_counts();
+            }
             let overdue = locked(&self.running).take_if(|(since, _)| since.elapsed() > self.patience());
             if let Some((since, symbol)) = overdue {
                 self.note(&symbol, Obstacle::Slow);
@@ -38,6 +43,13 @@ impl Profiler {
         }
     }
 
+    fn log_counts(&self) {
+        let counts = self.selection.try_lock().map_or(Vec::new(), |mut selection| selection.take_counts());
+        if !counts.is_empty() {
+            self.process.log.append(&Event::LaunchesCounted(counts));
+        }
+    }
+
     fn is_exiting(&self) -> bool {
         self.is_exiting.load(Ordering::Acquire)
     }
@@ -45,6 +57,7 @@ impl Profiler {
     /// The driver is about to shut down, and this thread must not be in it then.
     pub fn finish(&self) {
         self.is_exiting.store(true, Ordering::Release);
+        self.log_counts();
         // The exiting thread may hold the bench itself, if a signal interrupted it.
         (0..100).find(|_| self.bench.try_lock().inspect_err(|_| thread::sleep(PERIOD)).is_ok());
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use gpuscope_model::Text;
 use gpuscope_model::events::Kernel;
-use gpuscope_model::measures::Metric;
+use gpuscope_model::measures::{ALL_LAUNCHES, Metric};
 use gpuscope_model::ranks::RankSet;
 use gpuscope_model::resources::{Device, ProcessId};
 use gpuscope_store::Result;
@@ -157,6 +157,7 @@ struct Seen {
     launch: u32,
     duration_ns: Option<i64>,
     metric_count: usize,
+    all_launches: u64,
     merged_launches: Option<u32>,
 }
 
@@ -216,6 +217,7 @@ pub(super) fn all_profiles(view: &View) -> Result<Vec<Profile>> {
             launch: id.launch,
             duration_ns: values.duration_ns().map(|ns| ns.round() as i64),
             metric_count: values.count(),
+            all_launches: values.get(ALL_LAUNCHES).map_or(0, |count| count as u64),
             merged_launches: values.merged_launches,
         });
     })?;
@@ -244,6 +246,7 @@ pub(super) fn all_profiles(view: &View) -> Result<Vec<Profile>> {
         // Shapes of one size share its launches as they share the profiled ones.
         let count = seen.len() as u64;
         let listed = listed.get(&key.size).map_or(0, |&all| all.saturating_mul(count) / profiled[&key.size]);
+        let listed = listed.max(seen.iter().map(|seen| seen.all_launches).fold(0, u64::saturating_add));
         let launches =
             listed.max(seen.iter().map(|seen| u64::from(seen.merged_launches.unwrap_or(1).max(1))).sum());
         let durations_ns = || seen.iter().filter_map(|seen| seen.duration_ns);

@@ -13,6 +13,7 @@ use gpuscope_analysis::{
     View, communication, copies, counters, diagnostics, functions, host, kernels, ranges, resources,
 };
 use gpuscope_model::host::ScopeKind;
+use gpuscope_model::measures::Metric;
 use gpuscope_model::{shell, units};
 use gpuscope_store::Recording;
 
@@ -177,8 +178,9 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
 pub fn write_next_steps(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
     let root = shell::quote(&recording.root.to_string_lossy());
     let root = escape::for_terminal(&root);
-    writeln!(
-        out,
-        "\nSaved in {root}. Next: gpuscope report {root} --table shapes, or gpuscope order {root} --fold"
-    )
+    let [table, other] = match recording.parts.iter().any(|part| part.row_count::<Metric>() > 0) {
+        true => ["metrics".to_owned(), format!("graph {root} --kind roofline -o roofline.svg")],
+        false => ["shapes".to_owned(), format!("order {root} --fold")],
+    };
+    writeln!(out, "\nSaved in {root}. Next: gpuscope report {root} --table {table}, or gpuscope {other}")
 }

@@ -179,6 +179,9 @@ impl Conversion {
             Event::Sampled { symbol, device, places, lines } => {
                 self.profile.get_or_insert_default().add_samples(symbol, device, places, lines)
             }
+            Event::LaunchesCounted(counts) => {
+                self.profile.get_or_insert_default().launch_counts.extend(counts)
+            }
             Event::Hindered { symbol, obstacle } => {
                 self.profile.get_or_insert_default().obstacles.entry(obstacle).or_default().push(symbol)
             }

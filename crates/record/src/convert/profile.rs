@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuscope_model::Text;
 use gpuscope_model::events::{Kernel, Shape, Work};
-use gpuscope_model::measures::{Metric, PcSample, SourceLine};
+use gpuscope_model::measures::{ALL_LAUNCHES, Metric, PcSample, SourceLine};
 use gpuscope_nvidia::profiler::sampling::Place;
 use gpuscope_spool::profile::{Obstacle, ProfiledLaunch, Value};
 use gpuscope_store::{PartWriter, Result};
@@ -20,6 +20,8 @@ const MAX_TRACED_LAUNCHES: usize = 10_000;
 #[derive(Default)]
 pub struct Profile {
     pub launches: BTreeMap<u32, ProfiledLaunch>,
+    /// By kind, profiled or not.
+    pub launch_counts: FxHashMap<u32, u64>,
     traced: Vec<Kernel>,
     traced_counts: FxHashMap<(u32, Shape), u32>,
     samples: Vec<(String, u32, Vec<Place>)>,
@@ -116,7 +118,11 @@ impl Profile {
         self.launches.is_empty() && self.traced.is_empty()
     }
 
-    pub fn into_tables(self, sink: &mut Sink, sm_count_of: impl Fn(u32) -> Option<u32>) -> Result<Tables> {
+    pub fn into_tables(
+        mut self,
+        sink: &mut Sink,
+        sm_count_of: impl Fn(u32) -> Option<u32>,
+    ) -> Result<Tables> {
         let (mut metrics, mut samples, mut numbers) = (Vec::new(), Vec::new(), 0..);
         for (launch, number) in self.launches.into_values().zip(numbers.by_ref()) {
             let kernel = kernel_of(&launch, sink.names.id_of(&launch.symbol));
@@ -128,6 +134,10 @@ impl Profile {
             metrics.extend(
                 launch.values.into_iter().map(|value| metric(number, &kernel, value, merged_launches)),
             );
+            let all = self.launch_counts.remove(&launch.kind);
+            let all =
+                all.map(|count| Value { metric: ALL_LAUNCHES.to_owned(), value: count as f64, unit: None });
+            metrics.extend(all.map(|value| metric(number, &kernel, value, None)));
             sink.write(Operation::Kernel(kernel))?;
         }
         for (kernel, number) in self.traced.iter().zip(numbers) {

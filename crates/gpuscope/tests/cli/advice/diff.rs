@@ -162,3 +162,19 @@ fn wrong_usage_is_told() {
     run(&mut bench.gpuscope("diff base")).exits(2);
     run(&mut bench.gpuscope("diff base nowhere")).exits(1).says("nowhere does not exist");
 }
+
+#[test]
+fn a_retuned_template_is_the_same_kernel_and_a_new_one_is_told() {
+    let bench = pair(
+        kernels(&[("big", 100 * MS), ("void k<128>()", MS)]),
+        kernels(&[("big", 100 * MS), ("void k<256>()", 3 * MS), ("come", US)]),
+    );
+    gate(&bench, "5").exits(1).says("k<256> grew by 200.0%").says("1 kernel is only in the new run");
+}
+
+#[test]
+fn a_shift_of_each_tiny_launch_is_noise() {
+    let bench = pair(kernels(&[("tick", 1000)]), kernels(&[("tick", 1090)]));
+    gate(&bench, "5").exits(1);
+    gate(&bench, "5 --ignore-noise").exits(0);
+}
