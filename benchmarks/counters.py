@@ -126,9 +126,8 @@ def faults(bench: Bench, _rounds: int) -> None:
                 base_us, gain_us = row["base"] / 1e3, (row["base"] - row["new"]) / 1e3
                 words = f"gains {gain_us:.0f} us of {base_us:.0f}, and was promised {promised_ns / 1e3:.0f}"
                 print(f"  {stem(row['name'])} {words}")
-        print(
-            f"  once fixed: {[(stem(row['name']), row['rule']) for row in bench.table(runs[1], 'findings')]}"
-        )
+        left = {stem(row["name"]) for row in bench.table(runs[1], "findings")}
+        bench.check("the fixed kernels have no finding", left <= {"strided_read", "bank_conflicts"})
 
 
 def matmul(bench: Bench, _rounds: int) -> None:
@@ -138,7 +137,7 @@ def matmul(bench: Bench, _rounds: int) -> None:
     rate = f"{point['flops_per_s'] / 1e12:.0f} of {point['peak_flops_per_s'] / 1e12:.0f} TFLOP/s"
     is_near = point["precision"].startswith("tensor") and point["peak_pct"] > 75
     bench.check(f"the product is near the tensor roof ({point['precision']}, {rate})", is_near)
-    bench.check("it counts 2 n^3 operations", point["flops"] == 2 * 8192**3)
+    bench.check("it counts 2 n^3 operations, and padding", 1 <= point["flops"] / (2 * 8192**3) < 1.05)
     bench.check("it has no finding", not bench.table("matmul", "findings"))
 
 

@@ -67,6 +67,14 @@ class Figures(Case):
         self.assertAlmostEqual(merged["memory_pct"], replayed["memory_pct"], delta=3)
         self.assertAlmostEqual(merged["compute_pct"], replayed["compute_pct"], delta=3)
 
+    @unittest.skipUnless(os.environ.get("CUPTI_12"), "CUPTI_12 names no folder with CUPTI 12.6 to 12.9")
+    def test_with_cupti_12(self):
+        self.profile_unharmed(
+            KERNELS, flags=["--set", "full", "--kernel", "sweep|increment", "--cupti", os.environ["CUPTI_12"]]
+        )
+        self.assert_problems()
+        self.assertEqual(self.table("gpu_lines")[0]["line"], 36)
+
 
 class Choosing(Case):
     def test_a_few_of_each_and_none_that_communicate(self):

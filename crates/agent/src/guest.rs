@@ -51,12 +51,19 @@ pub fn is_own_thread() -> bool {
 
 /// Starts a thread that takes none of the program's signals.
 pub fn spawn(body: impl FnOnce() + Send + 'static) -> std::io::Result<std::thread::Thread> {
+    spawn_with_stack(2 << 20, body)
+}
+
+pub fn spawn_with_stack(
+    bytes: usize,
+    body: impl FnOnce() + Send + 'static,
+) -> std::io::Result<std::thread::Thread> {
     // SAFETY: the sets are live locals, for which zeros are valid. The caller's mask is put back.
     unsafe {
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        let spawned = std::thread::Builder::new().name("gpuscope".to_owned()).spawn(|| {
+        let spawned = std::thread::Builder::new().name("gpuscope".to_owned()).stack_size(bytes).spawn(|| {
             IS_OWN_THREAD.set(true);
             enter(body);
         });

@@ -97,7 +97,9 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
     let named = |api| cupti.call_names(api).into_iter().map(move |(id, name)| (api, id, name));
     let mut calls: Vec<(Api, u32, String)> = named(Api::Driver).chain(named(Api::Runtime)).collect();
     let profile = settings.profile.as_ref();
-    let profiler = profile.map(|choice| Profiler::new(process, choice, path.clone(), &calls)).transpose()?;
+    let profiler = profile
+        .map(|choice| Profiler::new(process, choice, (path.clone(), cupti.version().ok()), &calls))
+        .transpose()?;
     let graphs = (!settings.skips_structure && profiler.is_none())
         .then(|| Graphs::new(&cupti, settings.all_calls))
         .flatten();

@@ -36,8 +36,13 @@ pub enum Role {
     Work,
 }
 
-const SHARING_CALLS: [&str; 14] = [
+const SHARING_CALLS: [&str; 19] = [
     "cuCtxEnablePeerAccess",
+    "cuMemcpyPeer",
+    "cuMemcpyPeerAsync",
+    "cuMemcpy3DPeer",
+    "cuMemcpy3DPeerAsync",
+    "cuGreenCtxCreate",
     "cuIpcGetMemHandle",
     "cuIpcOpenMemHandle",
     "cuMemExportToShareableHandle",
@@ -94,8 +99,10 @@ pub fn role_of(name: &str) -> Option<Role> {
         "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => Role::BeginCapture,
         "cuStreamEndCapture" => Role::EndCapture,
         "cuCtxDestroy" | "cuDevicePrimaryCtxRelease" | "cuDevicePrimaryCtxReset" => Role::DestroyContext,
-        _ if WORK_PREFIXES.iter().any(|prefix| plain.starts_with(prefix)) => Role::Work,
-        _ => Role::Share(SHARING_CALLS.into_iter().find(|&call| call == plain)?),
+        _ => match SHARING_CALLS.into_iter().find(|&call| call == plain) {
+            Some(call) => Role::Share(call),
+            None => WORK_PREFIXES.iter().any(|prefix| plain.starts_with(prefix)).then_some(Role::Work)?,
+        },
     })
 }
 

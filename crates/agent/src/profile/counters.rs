@@ -29,7 +29,7 @@ pub enum Purpose {
     /// All metrics, with the guards in the first pass.
     Replay,
     Group(usize),
-    /// The guards alone, over a whole graph.
+    /// The guards alone, over a whole launch.
     Guard,
 }
 
@@ -117,6 +117,13 @@ impl Counters {
             // SAFETY: a session is ended before any context is destroyed.
             let _entered = unsafe { self.cuda.enter(place.context) };
             drop(session);
+        }
+    }
+
+    /// One that was left in a pass, when its work took too long.
+    pub fn end_unfinished_session(&mut self) {
+        if self.session.as_ref().is_some_and(|(_, _, session)| session.is_in_pass()) {
+            self.end_session();
         }
     }
 

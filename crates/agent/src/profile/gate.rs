@@ -12,6 +12,8 @@ struct State {
     /// The threads that are in a call which gives the GPU work or changes its memory.
     inside: usize,
     is_closed: bool,
+    /// One of those has outlasted our patience, so that waiting again is no use.
+    is_jammed: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +53,7 @@ impl Gate {
     pub fn leave(&self) {
         let mut state = self.state();
         state.inside -= 1;
+        state.is_jammed &= state.inside > 0;
         if state.is_closed {
             self.changed.notify_all();
         }
@@ -59,10 +62,16 @@ impl Gate {
     /// Only one thread at a time may do this. `None` if another thread stays inside for too long.
     pub fn close(&self, patience: Duration) -> Option<Closed<'_>> {
         let mut state = self.state();
+        if state.is_jammed {
+            return None;
+        }
         state.is_closed = true;
         let waited = self.changed.wait_timeout_while(state, patience, |state| state.inside > 0);
-        let is_empty = waited.unwrap_or_else(PoisonError::into_inner).0.inside == 0;
-        Some(Closed(self)).filter(|_| is_empty)
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let is_jammed = state.inside > 0;
+        state.is_jammed = is_jammed;
+        drop(state);
+        Some(Closed(self)).filter(|_| !is_jammed)
     }
 }
 
@@ -86,7 +95,7 @@ mod tests {
             drop(closed);
         });
         assert!(gate.close(Duration::from_millis(5)).is_none());
-        assert!(!gate.state().is_closed);
+        assert!(!gate.state().is_closed && gate.close(Duration::MAX).is_none());
         gate.leave();
         assert!(gate.close(Duration::ZERO).is_some());
     }

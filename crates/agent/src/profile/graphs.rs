@@ -3,17 +3,18 @@
 //! CUPTI's own way loses the launch when it is started from a callback, and leaves the caches warm.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::replay::{Cuda, Step};
 use gpuscope_spool::profile::Obstacle;
 use rustc_hash::FxHashMap;
 
-use super::Profiler;
 use super::counters::{Place, Purpose};
 use super::measure::{self, Bench, Outcome, Subject};
-use super::memory::{Reach, Snapshot};
+use super::memory::{self, Reach, Snapshot};
 use super::selection::Chosen;
+use super::{Profiler, locked};
 
 /// Our copy of what the program instantiated.
 pub struct Graph {
@@ -133,6 +134,14 @@ impl Bench {
         if reach.fingerprint(profiler.cuda)? != *fingerprint {
             return Ok(Some(Obstacle::ManagedMemoryChanged));
         }
+        if measurement
+            .subjects
+            .iter()
+            .flatten()
+            .any(|(subject, _)| memory::has_moved_to_gpu(&subject.other_words))
+        {
+            return Ok(Some(Obstacle::ReachesOutside));
+        }
         after.retake()?;
         let outcome =
             before.restore().map_err(Into::into).and_then(|()| self.run_steps(profiler, measurement));
@@ -158,6 +167,7 @@ impl Bench {
             before.retake()?;
             let caches = self.caches(profiler, subject, true)?;
             self.counters.session(*place, Purpose::Replay)?.0.begin()?;
+            *locked(&profiler.running) = Some((Instant::now(), subject.row.symbol.clone()));
             self.replay(profiler, subject, before, caches.as_ref(), false)?;
         }
         Ok(())

@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
+use std::fs;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
+use std::sync::mpsc;
 use std::time::Instant;
-use std::{fs, thread};
 
 use gpuscope_model::names;
 use gpuscope_nvidia::cupti::CallData;
@@ -20,7 +21,7 @@ use super::graphs::GraphMeasurement;
 use super::measure::{Bench, Failure, Measurement, Subject};
 use super::selection::{Chosen, Task, Verdict};
 use super::{Exclusive, Profiler, calls, locked};
-use crate::tracer;
+use crate::{guest, tracer};
 
 /// Demangling recurses as deep as a name nests, which the program's thread may have no room for.
 const DEMANGLING_STACK_BYTES: usize = 32 << 20;
@@ -57,25 +58,26 @@ fn counter_holder() -> Option<String> {
 }
 
 impl Profiler {
-    fn judge(&self, symbol: &[u8]) -> Verdict {
-        let symbol = String::from_utf8_lossy(symbol);
-        let judge = || {
-            let name = names::demangle(&symbol).unwrap_or_else(|| symbol.to_string());
-            let texts = || [symbol.to_string(), names::short_names(&[&name]).concat(), name.clone()];
-            match &self.kernel_filter {
-                Some(filter) if !texts().iter().any(|text| filter.is_match(text)) => Verdict::Unwanted,
-                _ if names::is_communication(&name) => Verdict::Communicates,
-                _ => Verdict::Wanted,
-            }
-        };
-        thread::scope(|scope| {
-            let judging =
-                thread::Builder::new().stack_size(DEMANGLING_STACK_BYTES).spawn_scoped(scope, judge);
-            judging.ok().and_then(|judging| judging.join().ok()).unwrap_or(Verdict::Unwanted)
-        })
+    /// No thread can start while the program launches from a library's constructor. Such a kernel is left alone.
+    fn judge(&'static self, symbol: &[u8]) -> Verdict {
+        let (symbol, (send, receive)) = (String::from_utf8_lossy(symbol).into_owned(), mpsc::channel());
+        let _ = guest::spawn_with_stack(DEMANGLING_STACK_BYTES, move || {
+            let name = names::demangle(&symbol).unwrap_or_else(|| symbol.clone());
+            let texts = || [symbol, names::short_names(&[&name]).concat(), name.clone()];
+            let is_wanted = self
+                .kernel_filter
+                .as_ref()
+                .is_none_or(|filter| texts().iter().any(|text| filter.is_match(text)));
+            let _ = send.send(match is_wanted {
+                false => Verdict::Unwanted,
+                true if names::is_communication(&name) => Verdict::Communicates,
+                true => Verdict::Wanted,
+            });
+        });
+        receive.recv_timeout(self.patience()).unwrap_or(Verdict::Unwanted)
     }
 
-    fn consider(&self, symbol: &[u8], context_id: u32, shape: [u32; 7]) -> Option<Chosen> {
+    fn consider(&'static self, symbol: &[u8], context_id: u32, shape: [u32; 7]) -> Option<Chosen> {
         let chosen = locked(&self.selection).consider(symbol, context_id, shape, || self.judge(symbol));
         chosen.inspect_err(|obstacle| self.note(&String::from_utf8_lossy(symbol), obstacle.clone())).ok()?
     }

@@ -13,9 +13,12 @@ use rustc_hash::FxHashMap;
 
 use super::caches::{Caches, Reader};
 use super::counters::{Counters, DURATION, Place, Purpose};
-use super::memory::{Pointer, Reach, Snapshot};
+use super::memory::{self, Pointer, Reach, Snapshot};
 use super::selection::{Chosen, Task};
 use super::{Profiler, locked, modules};
+
+/// Far above what any list of metrics takes.
+const MAX_PASSES: usize = 4096;
 
 #[derive(Debug)]
 pub enum Failure {
@@ -56,6 +59,8 @@ pub struct Subject {
     pub launch: Launch,
     pub module: Handle,
     pub pointers: Vec<Pointer>,
+    /// The arguments that could point to memory which the driver does not know.
+    pub other_words: Vec<u64>,
     pub row: ProfiledLaunch,
 }
 
@@ -85,14 +90,8 @@ impl Subject {
             sm_count: cuda.device_attribute(place.device, SM_COUNT_ATTRIBUTE).ok(),
             ..ProfiledLaunch::default()
         };
-        Ok(Self {
-            kind,
-            place,
-            launch,
-            module,
-            pointers: locked(&profiler.allocations).pointers_among(cuda, words),
-            row,
-        })
+        let (pointers, other_words) = locked(&profiler.allocations).pointers_among(cuda, words);
+        Ok(Self { kind, place, launch, module, pointers, other_words, row })
     }
 
     pub fn run_again(&self, cuda: &Cuda) -> Result<(), driver::Error> {
@@ -118,7 +117,12 @@ pub fn reach_of(profiler: &Profiler, place: Place, subjects: &[&Subject]) -> Res
             seen.push(subject.module);
             let candidates = locked(&profiler.modules).with_kernel(&subject.row.symbol);
             // SAFETY: the module of a kernel that is being launched is live.
-            variables.extend(unsafe { modules::variables_of(profiler.cuda, subject.module, &candidates) }?);
+            let found = unsafe { modules::variables_of(profiler.cuda, subject.module, &candidates) };
+            if found == Err(Obstacle::Heap) {
+                // Other modules may be handed what it allocates.
+                locked(&profiler.allocations).sharing_call.get_or_insert("malloc on the device");
+            }
+            variables.extend(found?);
         }
     }
     let pointers: Vec<Pointer> = subjects.iter().flat_map(|subject| subject.pointers.clone()).collect();
@@ -196,8 +200,8 @@ impl Bench {
                 Way::Group(0)
             }),
         };
-        let purpose = if let Way::Group(group) = way { Purpose::Group(group) } else { Purpose::Replay };
-        let caches = self.caches(profiler, &subject, purpose == Purpose::Replay)?;
+        let purpose = if let Way::Group(group) = way { Purpose::Group(group) } else { profiler.first_pass };
+        let caches = self.caches(profiler, &subject, matches!(way, Way::Replay { .. }))?;
         let (session, _) = self.counters.session(subject.place, purpose)?;
         session.begin()?;
         caches.iter().try_for_each(|caches| caches.prepare(profiler.cuda))?;
@@ -213,27 +217,32 @@ impl Bench {
             Way::Group(group) => return self.finish_group(profiler, subject, *group),
             Way::Replay { snapshot, reach, fingerprint } => (snapshot, reach, *fingerprint),
         };
-        let (session, chip) = self.counters.session(subject.place, Purpose::Replay)?;
-        let is_complete = session.end_pass()?;
+        let (session, chip) = self.counters.session(subject.place, profiler.first_pass)?;
+        let (is_complete, is_apart) = (session.end_pass()?, profiler.first_pass == Purpose::Guard);
         let guards = session.values(&chip.evaluator, &chip.guards)?;
         let obstacle = match judge_guards(&guards) {
             None if reach.fingerprint(profiler.cuda)? != fingerprint => Some(Obstacle::ManagedMemoryChanged),
+            None if memory::has_moved_to_gpu(&subject.other_words) => Some(Obstacle::ReachesOutside),
             obstacle => obstacle,
         };
-        match obstacle {
-            None => self.replay(profiler, subject, snapshot, caches.as_ref(), is_complete),
-            Some(obstacle) => {
-                // The session has moved on to its next pass.
-                self.counters.end_session();
-                profiler.stop_replaying(subject, obstacle);
-                self.merge(
-                    profiler,
-                    subject,
-                    Vec::from_iter(guards[0].map(|ns| (DURATION.to_owned(), ns))),
-                    0,
-                )
-            }
+        if let Some(obstacle) = obstacle {
+            // The session has moved on to its next pass.
+            self.counters.end_session();
+            profiler.stop_replaying(subject, obstacle);
+            let duration = guards[0].filter(|_| !is_apart).map(|ns| (DURATION.to_owned(), ns));
+            return self.merge(profiler, subject, Vec::from_iter(duration), 0);
         }
+        if is_apart {
+            self.counters.session(subject.place, Purpose::Replay)?.0.begin()?;
+        }
+        // Where there is room, memory ends as the program's own launch left it, even if no other succeeds.
+        let after = Snapshot::take(profiler.cuda, reach).ok();
+        let outcome = self.replay(profiler, subject, snapshot, caches.as_ref(), is_complete && !is_apart);
+        if outcome.is_err() {
+            self.counters.end_session();
+        }
+        after.iter().try_for_each(Snapshot::restore)?;
+        outcome
     }
 
     /// Takes the passes that are left. Whatever fails, memory ends as after exactly one run.
@@ -246,7 +255,10 @@ impl Bench {
         mut is_complete: bool,
     ) -> Outcome<()> {
         let (cuda, (session, chip)) = (profiler.cuda, self.counters.session(subject.place, Purpose::Replay)?);
-        while !is_complete {
+        for _ in 0..MAX_PASSES {
+            if is_complete {
+                break;
+            }
             snapshot.restore()?;
             let prepared = caches.map_or(Ok(()), |caches| caches.prepare(cuda)).map_err(Failure::from);
             let started = prepared.and_then(|()| Ok(session.start_pass()?));

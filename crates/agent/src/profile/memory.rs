@@ -3,7 +3,9 @@
 //! CUPTI's own replay also restores pinned and managed memory, which undoes what other threads write to it.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::hash::{DefaultHasher, Hasher};
+use std::os::unix::fs::FileExt;
 
 use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::replay::{self, Buffer, Cuda, Memory, Region};
@@ -55,7 +57,8 @@ impl Allocations {
         self.region_at(address).is_some()
     }
 
-    pub fn pointers_among(&self, cuda: &Cuda, mut words: Vec<u64>) -> Vec<Pointer> {
+    /// And the other words that are large enough to be addresses.
+    pub fn pointers_among(&self, cuda: &Cuda, mut words: Vec<u64>) -> (Vec<Pointer>, Vec<u64>) {
         words.sort_unstable();
         words.dedup();
         let pointer = |address| {
@@ -63,7 +66,11 @@ impl Allocations {
             let (memory, region) = cuda.memory_at(address)?;
             Some(Pointer { address, memory, region: self.region_at(address).unwrap_or(region) })
         };
-        words.into_iter().filter(|&word| word > u32::MAX.into()).filter_map(pointer).collect()
+        let mut pointers = Vec::new();
+        words.retain(|&word| {
+            word > u32::MAX.into() && pointer(word).map(|found| pointers.push(found)).is_none()
+        });
+        (pointers, words)
     }
 
     /// What a kernel can change that was handed these pointers, and whose module has these variables.
@@ -89,6 +96,9 @@ impl Allocations {
                 {
                     reach.saved.push(region)
                 }
+                Some(Memory::Device { device, .. }) if device == place.0 && is_handed() => {
+                    return Err(Obstacle::Unsaved("it is handed memory of another context".to_owned()));
+                }
                 Some(Memory::Managed) if is_handed() => reach.saved.push(region),
                 Some(Memory::Managed) => reach.watched.push(region),
                 _ => {}
@@ -106,6 +116,18 @@ pub struct Pointer {
     pub address: u64,
     pub memory: Memory,
     pub region: Region,
+}
+
+/// With HMM, a page of ordinary memory moves to the GPU that touches it, and then counts as swapped out.
+pub fn has_moved_to_gpu(addresses: &[u64]) -> bool {
+    const SWAPPED: u64 = 1 << 62;
+    let Ok(pages) = File::open("/proc/self/pagemap") else { return false };
+    // SAFETY: this call takes no pointer.
+    let (page_bytes, mut entry) = (unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64, [0; 8]);
+    addresses.iter().any(|address| {
+        pages.read_exact_at(&mut entry, address / page_bytes * 8).is_ok()
+            && u64::from_ne_bytes(entry) & SWAPPED != 0
+    })
 }
 
 #[derive(Clone, Default)]

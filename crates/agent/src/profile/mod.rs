@@ -34,7 +34,7 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use self::calls::Role;
-use self::counters::{Counters, Place};
+use self::counters::{Counters, Place, Purpose};
 use self::gate::{Closed, Gate};
 use self::graphs::Graphs;
 use self::measure::Bench;
@@ -44,6 +44,8 @@ use self::selection::Selection;
 use crate::guest;
 use crate::process::Process;
 
+/// CUPTI 13.0. Earlier ones give no value before the last pass, so the guards need a session of their own.
+const FIRST_VERSION_WITH_EARLY_VALUES: u32 = 130_000;
 /// So many pairs of a kernel and an obstacle are told.
 const MAX_NOTES: usize = 10_000;
 
@@ -52,6 +54,8 @@ pub struct Profiler {
     process: &'static Process,
     choice: &'static ProfileChoice,
     kernel_filter: Option<Regex>,
+    /// What the program's own launch collects, if it is to be replayed.
+    first_pass: Purpose,
     /// By the id of a driver call.
     roles: FxHashMap<u32, Role>,
     selection: Mutex<Selection>,
@@ -91,7 +95,7 @@ impl Profiler {
     pub fn new(
         process: &'static Process,
         choice: &'static ProfileChoice,
-        cupti_path: PathBuf,
+        (cupti_path, cupti_version): (PathBuf, Option<u32>),
         calls: &[(Api, u32, String)],
     ) -> Result<Self, Trouble> {
         let cuda =
@@ -105,6 +109,11 @@ impl Profiler {
             process,
             choice,
             kernel_filter: choice.kernel.as_deref().and_then(|pattern| Regex::new(pattern).ok()),
+            first_pass: if cupti_version >= Some(FIRST_VERSION_WITH_EARLY_VALUES) {
+                Purpose::Replay
+            } else {
+                Purpose::Guard
+            },
             roles: calls.iter().filter_map(role).collect(),
             selection: Mutex::new(Selection::new(choice)),
             allocations: Mutex::default(),
@@ -187,9 +196,11 @@ impl Profiler {
         if self.is_capturing() {
             return Ok(None);
         }
-        self.wait_until_idle(place)
-            .then_some(Some(Exclusive { _closed: closed, bench }))
-            .ok_or(Obstacle::NeverIdle)
+        if !self.wait_until_idle(place) {
+            return Err(Obstacle::NeverIdle);
+        }
+        bench.counters.end_unfinished_session();
+        Ok(Some(Exclusive { _closed: closed, bench }))
     }
 
     /// # Safety

@@ -194,16 +194,16 @@ fn unintended_fp64(sections: &Sections) -> Option<Suspicion> {
     let has_floats = width(memory.global_stores).is_some_and(|bytes| FLOAT_WIDTH.contains(&bytes))
         && width(memory.global_loads).is_none_or(|bytes| bytes <= *FLOAT_WIDTH.end());
     let converts = is_many(instructions.of_class("conversion"));
+    let stores_doubles =
+        width(memory.global_stores).is_some_and(|bytes| FLOAT_WIDTH.contains(&(bytes / 2.0)));
     let sign = match () {
         () if has_floats => "it loads and stores only 4-byte values",
+        // Its FP32 is then most likely that of dividing integers.
+        () if stores_doubles => return None,
         () if is_many(sum_known(["fp32_fma", "fp32_other"].map(|class| instructions.of_class(class)))) => {
             "much of its arithmetic is FP32"
         }
-        () if converts
-            && width(memory.global_stores).is_none_or(|bytes| !FLOAT_WIDTH.contains(&(bytes / 2.0))) =>
-        {
-            "it converts about as often as it computes"
-        }
+        () if converts => "it converts about as often as it computes",
         () => return None,
     };
     let busy = pipe_share(sections, "fp64")?;

@@ -142,7 +142,8 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
         let processes = resources::processes(view)?.into_iter().filter(|row| !row.is_bystander).collect();
         sections.add("Processes", &tables::resources::processes(), processes)?;
     }
-    // A profile of counters has no timeline.
+    // A profile of counters has none.
+    let has_timeline = devices.iter().any(|row| row.times.is_some());
     sections.add_devices(
         devices.into_iter().filter(|row| profiles.is_empty() || row.times.is_some()).collect(),
     )?;
@@ -156,7 +157,7 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
     sections.add(
         &format!("Kernels: {}", units::counted(launches, "launch", "launches")),
         &tables::gpu::kernels(),
-        kernels,
+        if has_timeline || profiles.is_empty() { kernels } else { Vec::new() },
     )?;
     sections.add("Graphs, traced whole", &tables::gpu::graphs(), graphs)?;
     sections.add("Collectives", &tables::gpu::collectives(), collectives)?;

@@ -138,6 +138,10 @@ impl Session {
         }
     }
 
+    pub fn is_in_pass(&self) -> bool {
+        self.is_in_pass
+    }
+
     pub fn start_pass(&mut self) -> Result<()> {
         let profiler = self.object;
         // SAFETY: the object is live, and the name is a static string.
