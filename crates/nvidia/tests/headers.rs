@@ -1,6 +1,8 @@
 //! Our hand-declared layouts and numbers, against NVIDIA's headers and libraries of several releases.
 
-use std::fmt::Write;
+#[macro_use]
+mod claims;
+
 use std::fs;
 use std::mem::offset_of;
 
@@ -10,35 +12,9 @@ use gpuscope_nvidia::graph::{self, EdgeData, KernelNodeParams, node_type};
 use gpuscope_nvidia::layout::{self, kind};
 use gpuscope_nvidia::metrics::params::{self, metric_type};
 use gpuscope_nvidia::{locate, nvtx};
-use gpuscope_test_support::{CudaRelease, compile_and_run, cuda_releases, files_matching, skip};
+use gpuscope_test_support::{CudaRelease, cuda_releases, files_matching, skip};
 
-/// C++ expressions, with the values that we take them to have.
-type Claims = Vec<(String, usize)>;
-
-macro_rules! numbers {
-    ($prefix:literal: $($ours:expr => $theirs:ident),+ $(,)?) => {
-        vec![$((format!("{}{}", $prefix, stringify!($theirs)), $ours as usize)),+]
-    };
-}
-
-macro_rules! offsets {
-    ($ours:ty => $theirs:literal: $($field:ident => $their_field:ident),+ $(,)?) => {
-        vec![$((format!("offsetof({}, {})", $theirs, stringify!($their_field)), offset_of!($ours, $field))),+]
-    };
-}
-
-fn check(release: &CudaRelease, headers: &str, claims: Claims) {
-    let includes: String = headers.split(' ').map(|header| format!("#include <{header}>\n")).collect();
-    let mut source = format!("{includes}#include <cstddef>\n#include <cstdio>\nint main() {{\n");
-    for (expression, _) in &claims {
-        writeln!(source, r#"printf("%zu\n", (size_t)({expression}));"#).unwrap();
-    }
-    let Some(printed) = compile_and_run(&(source + "}"), &release.include_flags()) else { return };
-    assert_eq!(printed.lines().count(), claims.len());
-    for ((expression, ours), theirs) in claims.iter().zip(printed.lines()) {
-        assert_eq!(ours.to_string(), theirs, "{expression} in CUDA {:?}", release.version);
-    }
-}
+use crate::claims::{check, parameters, signature};
 
 /// The version of a record that a release emits.
 fn newest(release: &CudaRelease, stem: &str) -> String {
@@ -100,11 +76,6 @@ fn cupti_numbers_and_callback_data() {
         }
         check(&release, "cupti.h", claims);
     }
-}
-
-/// Claims that a function has this type.
-fn signature(function: &str, status: &str, arguments: &str) -> (String, usize) {
-    (format!("__is_same(decltype(&{function}), {status} (*)({arguments}))"), 1)
 }
 
 #[test]
@@ -188,17 +159,7 @@ fn parameters_of_the_metric_evaluator() {
             numbers!("NVPW_METRIC_TYPE_": metric_type::COUNTER => COUNTER, metric_type::THROUGHPUT => THROUGHPUT),
         ]
         .concat();
-        for params::Layout { function, name, bytes, fields } in params::LAYOUTS {
-            let status = if function.starts_with("cupti") { "CUptiResult" } else { "NVPA_Status" };
-            claims.push(signature(function, status, &format!("{name} *")));
-            for &(field, offset, size) in *fields {
-                claims.push((format!("offsetof({name}, {field})"), offset));
-                claims.push((format!("sizeof({name}::{field})"), size));
-            }
-            // Later releases add fields, and go by the size that they are told.
-            let relation = if release.version <= (13, 0) { "==" } else { ">=" };
-            claims.push((format!("{name}_STRUCT_SIZE {relation} {bytes}"), 1));
-        }
+        claims.extend(parameters(release, params::LAYOUTS));
         check(
             release,
             "cupti_profiler_host.h cupti_range_profiler.h nvperf_host.h nvperf_cuda_host.h",

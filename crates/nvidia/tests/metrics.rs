@@ -224,3 +224,13 @@ fn cuda_12_resolves_the_sets_too() {
     let printed = String::from_utf8_lossy(&ran.stdout);
     assert!(printed.contains("2 passed; 0 failed"), "{printed}");
 }
+
+#[test]
+fn every_generation_has_guards_that_take_one_pass() {
+    for chip in CHIPS {
+        let Some(evaluator) = evaluator(chip) else { return };
+        let guards = sets::guards(&evaluator);
+        assert_eq!(guards.len(), 3, "{chip}: {guards:?}");
+        assert_eq!(passes(&evaluator, &guards), 1, "{chip}: {guards:?}");
+    }
+}

@@ -10,10 +10,16 @@ use crate::graph::Handle;
 const COOPERATIVE: u32 = 2;
 /// The attributes that shape a kernel's run: access policy, cooperation, clusters, memory domains and carve-out.
 /// The others tie it to other work, or signal events.
-const KEPT_ATTRIBUTES: [u32; 8] = [1, COOPERATIVE, 4, 5, 9, 10, 11, 14];
+pub const KEPT_ATTRIBUTES: [u32; 8] = [1, COOPERATIVE, 4, 5, 9, 10, 11, 14];
+/// Those that are taken from a graph's node: cooperation and the size of clusters.
+pub const NODE_ATTRIBUTES: [u32; 2] = [COOPERATIVE, 4];
+/// Of a function: its static shared memory, its local memory and its registers.
+pub const RESOURCE_ATTRIBUTES: [u32; 3] = [1, 3, 4];
+/// Of a function: the most dynamic shared memory, the carve-out, and what a program can set of clusters.
+pub const SETTABLE_ATTRIBUTES: [u32; 7] = [8, 9, 11, 12, 13, 14, 15];
 /// In the list that a launch may give in place of its arguments.
-const EXTRA_BUFFER: usize = 1;
-const EXTRA_SIZE: usize = 2;
+pub const EXTRA_BUFFER: usize = 1;
+pub const EXTRA_SIZE: usize = 2;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -148,14 +154,13 @@ impl Cuda {
     pub unsafe fn resources_of(&self, launch: &Launch) -> Resources {
         // SAFETY: the function is live.
         let [static_shared_bytes, local_bytes, registers] =
-            [1, 3, 4].map(|attribute| unsafe { self.attribute_of(launch.function, attribute) });
+            RESOURCE_ATTRIBUTES.map(|attribute| unsafe { self.attribute_of(launch.function, attribute) });
         Resources { registers, static_shared_bytes, local_bytes }
     }
 
     /// The same launch of another copy of its code.
     pub unsafe fn with_function(&self, launch: &Launch, function: Handle) -> Launch {
-        // The most dynamic shared memory, the carve-out, and what a program can set of clusters.
-        for attribute in [8, 9, 11, 12, 13, 14, 15] {
+        for attribute in SETTABLE_ATTRIBUTES {
             // SAFETY: both functions are live.
             unsafe {
                 let value = self.attribute_of(launch.function, attribute);
@@ -206,6 +211,5 @@ impl Cuda {
 
 pub(super) fn node_attributes(value_of: impl Fn(u32) -> Option<[u64; 8]>) -> Vec<Attribute> {
     let set = |id| Some(Attribute { id, value: value_of(id).filter(|value| value[0] != 0)? });
-    // Cooperation and the size of clusters.
-    [COOPERATIVE, 4].into_iter().filter_map(set).collect()
+    NODE_ATTRIBUTES.into_iter().filter_map(set).collect()
 }

@@ -10,7 +10,8 @@ use libloading::os::unix::{Library, RTLD_LAZY};
 
 pub use self::graph::{COPY_DESTINATION, CopyParams, MemsetParams, Step, Unsupported};
 pub use self::launch::{
-    Attribute, Launch, LaunchArguments, LaunchCall, LaunchConfig, LaunchExArguments, Resources,
+    Attribute, EXTRA_BUFFER, EXTRA_SIZE, KEPT_ATTRIBUTES, Launch, LaunchArguments, LaunchCall, LaunchConfig,
+    LaunchExArguments, NODE_ATTRIBUTES, RESOURCE_ATTRIBUTES, Resources, SETTABLE_ATTRIBUTES,
 };
 pub use self::symbols::Symbols;
 use crate::driver::Error;

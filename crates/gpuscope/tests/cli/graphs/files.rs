@@ -80,5 +80,8 @@ fn real_traces_are_drawn() {
     assert!(paths.len() > 3 && paths.iter().all(|path| svg(path, "flow").contains("first to start")));
     // Its 70 launches are five each of 14 graphs.
     let graphs = svg(&samples.join("public/kineto/a100_cuda_graphs.json.gz"), "cuda --top 20");
-    assert_eq!((graphs.matches("Unnumbered graph:").count(), graphs.matches("\n5 replays").count()), (14, 14));
+    assert_eq!(
+        (graphs.matches("Unnumbered graph:").count(), graphs.matches("\n5 replays").count()),
+        (14, 14)
+    );
 }
