@@ -198,7 +198,8 @@ impl Cuda {
                     if is_exit == 0 {
                         graphs.instantiate_diamond(self);
                     }
-                    false
+                    // The tool drops the calls that began while it read the graph, as its own.
+                    is_exit == 0
                 }
                 Entry::Callback { domain, id, is_exit, context, argument, name } => {
                     self.callback(domain, id, is_exit, context, argument);
