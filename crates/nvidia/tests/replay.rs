@@ -129,20 +129,27 @@ fn the_drivers_numbers() {
             named(
                 "CU_LAUNCH_ATTRIBUTE_",
                 "ACCESS_POLICY_WINDOW COOPERATIVE CLUSTER_DIMENSION CLUSTER_SCHEDULING_POLICY_PREFERENCE \
-                 MEM_SYNC_DOMAIN_MAP MEM_SYNC_DOMAIN PREFERRED_CLUSTER_DIMENSION PREFERRED_SHARED_MEMORY_CARVEOUT",
+                 MEM_SYNC_DOMAIN_MAP MEM_SYNC_DOMAIN PREFERRED_CLUSTER_DIMENSION PREFERRED_SHARED_MEMORY_CARVEOUT \
+                 PORTABLE_CLUSTER_SIZE_MODE SHARED_MEMORY_MODE",
                 &KEPT_ATTRIBUTES,
             ),
-            named("CU_KERNEL_NODE_ATTRIBUTE_", "COOPERATIVE CLUSTER_DIMENSION", &NODE_ATTRIBUTES),
+            named(
+                "CU_LAUNCH_ATTRIBUTE_",
+                "COOPERATIVE CLUSTER_DIMENSION PORTABLE_CLUSTER_SIZE_MODE SHARED_MEMORY_MODE",
+                &NODE_ATTRIBUTES,
+            ),
             named("CU_FUNC_ATTRIBUTE_", "SHARED_SIZE_BYTES LOCAL_SIZE_BYTES NUM_REGS", &RESOURCE_ATTRIBUTES),
             named(
                 "CU_FUNC_ATTRIBUTE_",
                 "MAX_DYNAMIC_SHARED_SIZE_BYTES PREFERRED_SHARED_MEMORY_CARVEOUT REQUIRED_CLUSTER_WIDTH \
                  REQUIRED_CLUSTER_HEIGHT REQUIRED_CLUSTER_DEPTH NON_PORTABLE_CLUSTER_SIZE_ALLOWED \
-                 CLUSTER_SCHEDULING_POLICY_PREFERENCE",
+                 CLUSTER_SCHEDULING_POLICY_PREFERENCE SHARED_MEMORY_MODE",
                 &SETTABLE_ATTRIBUTES,
             ),
         ];
-        check(&release, "cuda.h", claims.concat());
+        let mut claims = claims.concat();
+        claims.retain(|(name, _)| release.version >= (13, 5) || !name.ends_with("_MODE"));
+        check(&release, "cuda.h", claims);
     }
 }
 

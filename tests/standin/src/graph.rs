@@ -8,6 +8,7 @@ use std::ffi::{CStr, CString, c_char};
 use gpuscope_nvidia::graph::{EdgeData, Handle, KernelNodeParams, PROGRAMMATIC_EDGE, node_type};
 use gpuscope_nvidia::layout::{self, kind};
 
+use crate::device::Launch;
 use crate::state::state;
 use crate::{INVALID_PARAMETER, refused_if_old};
 
@@ -15,6 +16,7 @@ const LOSSY_QUERY: u32 = 402;
 pub const QUERY_CALL: (u32, &CStr) = (509, c"cuGraphNodeGetType");
 pub const UPDATE_CALL: (u32, &CStr) = (696, c"cuGraphExecUpdate_v2");
 
+#[derive(Clone)]
 pub struct Node {
     pub id: u64,
     pub node_type: u32,
@@ -23,8 +25,11 @@ pub struct Node {
     /// Positions in its graph, each with whether the edge is programmatic.
     pub dependencies: Vec<(usize, bool)>,
     pub child: Option<Box<Graph>>,
+    /// Only a node that has this changes the device's memory.
+    pub launch: Option<Launch>,
 }
 
+#[derive(Clone)]
 pub struct Graph {
     pub id: u32,
     // A node's address is its handle, and must outlast the growth of the list.
@@ -99,7 +104,18 @@ exports! {
     fn cuGraphKernelNodeGetParams_v2(node: &Node, params: *mut KernelNodeParams) {
         enter_driver();
         assert_eq!(node.node_type, node_type::KERNEL);
-        *params = KernelNodeParams { function: node.name.as_ptr().expose_provenance(), ..KernelNodeParams::default() };
+        let named = KernelNodeParams { function: node.name.as_ptr().expose_provenance(), ..KernelNodeParams::default() };
+        *params = node.launch.map_or(named, |Launch { function, shape, arguments }| {
+            KernelNodeParams { function, shape, arguments: [arguments, 0], ..KernelNodeParams::default() }
+        });
+        0
+    }
+    fn cuGraphClone(clone: *mut Handle, graph: &Graph) {
+        *clone = Box::into_raw(Box::new(graph.clone())).expose_provenance();
+        0
+    }
+    fn cuGraphDestroy(clone: *mut Graph) {
+        drop(Box::from_raw(clone));
         0
     }
     fn cuFuncGetName(name: *mut *const c_char, function: *const c_char) {

@@ -1,6 +1,7 @@
 //! A stand-in for libcupti. The player feeds it captured records, and it treats them as CUPTI 13.0 was seen to.
 //!
 //! `STANDIN_RIVAL=NAME` makes it taken by another tool. `STANDIN_OLD` makes it refuse what CUPTI 12.0 lacks.
+//! `STANDIN_FAIL` makes any function fail: see [`faults`].
 
 // The contract of each function is that of its namesake in CUPTI's headers.
 #![allow(non_snake_case, clippy::missing_safety_doc)]
@@ -30,13 +31,22 @@ macro_rules! exports {
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
+            if let Some(status) = crate::faults::status_of(stringify!($name)) {
+                return status;
+            }
             // SAFETY: callers pass valid pointers, as CUPTI's headers require.
             unsafe { $body }
         }
     )+};
 }
 
+mod counters;
+pub mod device;
+mod driver;
+pub mod faults;
 pub mod graph;
+mod metrics;
+mod sampling;
 mod state;
 pub mod tape;
 

@@ -9,8 +9,8 @@ use gpuscope_nvidia::activity;
 use gpuscope_nvidia::cupti::{BufferDone, BufferWanted, Callback, Clock, callback_id, domain};
 use gpuscope_nvidia::layout::{self, Plain, kind};
 
-use crate::graph;
 use crate::tape::{self, Entry};
+use crate::{device, graph};
 
 struct Buffer {
     address: usize,
@@ -54,7 +54,7 @@ pub fn state() -> MutexGuard<'static, State> {
 impl State {
     fn as_on_tapes() -> Self {
         let mut state = Self::default();
-        for (id, name) in [graph::QUERY_CALL, graph::UPDATE_CALL] {
+        for (id, name) in [graph::QUERY_CALL, graph::UPDATE_CALL].into_iter().chain(device::CALLS) {
             state.call_names.insert((domain::DRIVER, id), name.into());
         }
         for entry in tape::all_entries() {

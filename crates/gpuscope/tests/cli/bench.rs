@@ -35,6 +35,8 @@ pub static STANDIN: LazyLock<Standin> = LazyLock::new(|| {
     let (draft, library) = (target.join(std::process::id().to_string()), target.join("libcupti.so.13"));
     fs::copy(target.join("debug/libgpuscope_standin.so"), &draft).unwrap();
     fs::rename(draft, &library).unwrap();
+    // It is the library beneath libcupti too.
+    let _ = std::os::unix::fs::symlink(&library, target.join("libnvperf_host.so"));
     Standin { player: target.join("debug/player").to_str().unwrap().to_owned(), library }
 });
 

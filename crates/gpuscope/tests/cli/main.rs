@@ -19,6 +19,7 @@ mod jobs;
 mod nvtx;
 mod output;
 mod pass_through;
+mod profile;
 mod samples;
 mod windows;
 mod zoo;

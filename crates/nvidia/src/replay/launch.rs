@@ -8,15 +8,16 @@ use crate::cupti::owned_text;
 use crate::graph::Handle;
 
 const COOPERATIVE: u32 = 2;
-/// The attributes that shape a kernel's run: access policy, cooperation, clusters, memory domains and carve-out.
-/// The others tie it to other work, or signal events.
-pub const KEPT_ATTRIBUTES: [u32; 8] = [1, COOPERATIVE, 4, 5, 9, 10, 11, 14];
-/// Those that are taken from a graph's node: cooperation and the size of clusters.
-pub const NODE_ATTRIBUTES: [u32; 2] = [COOPERATIVE, 4];
+/// The attributes that shape a kernel's run: access policy, cooperation, clusters, memory domains, carve-out, and leave
+/// to exceed the portable sizes of clusters and shared memory. The others tie it to other work, or signal events.
+pub const KEPT_ATTRIBUTES: [u32; 10] = [1, COOPERATIVE, 4, 5, 9, 10, 11, 14, 17, 18];
+/// Those that are taken from a graph's node: cooperation, the size of clusters, and that leave.
+pub const NODE_ATTRIBUTES: [u32; 4] = [COOPERATIVE, 4, 17, 18];
 /// Of a function: its static shared memory, its local memory and its registers.
 pub const RESOURCE_ATTRIBUTES: [u32; 3] = [1, 3, 4];
-/// Of a function: the most dynamic shared memory, the carve-out, and what a program can set of clusters.
-pub const SETTABLE_ATTRIBUTES: [u32; 7] = [8, 9, 11, 12, 13, 14, 15];
+/// Of a function: the most dynamic shared memory, the carve-out, what a program can set of clusters, and the mode
+/// of shared memory.
+pub const SETTABLE_ATTRIBUTES: [u32; 8] = [8, 9, 11, 12, 13, 14, 15, 17];
 /// In the list that a launch may give in place of its arguments.
 pub const EXTRA_BUFFER: usize = 1;
 pub const EXTRA_SIZE: usize = 2;

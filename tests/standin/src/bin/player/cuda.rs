@@ -9,6 +9,7 @@ use gpuscope_nvidia::layout::{self, Plain, kind};
 use gpuscope_nvidia::{driver, nvtx};
 use libloading::Library;
 
+use gpuscope_standin::device;
 use gpuscope_standin::tape::{self, Entry};
 
 use crate::graphs::{self, Graphs};
@@ -49,7 +50,7 @@ fn adapt(record: &mut [u8], shift_ns: i64) {
 }
 
 pub struct Cuda {
-    standin: Library,
+    pub standin: Library,
     calls: Vec<(u32, CString)>,
     /// Captured records from which new launches are made.
     kernel: Vec<u8>,
@@ -60,10 +61,11 @@ pub struct Cuda {
 
 macro_rules! standin {
     ($cuda:expr, $function:literal $(, $argument:expr => $type:ty)*) => {
-        // SAFETY: the signatures are those in the stand-in's lib.rs, and the pointers are to live values.
+        // SAFETY: the signatures are those in the stand-in, and the pointers are to live values.
         unsafe { $cuda.standin.get::<unsafe extern "C" fn($($type),*) -> u32>($function).unwrap()($($argument),*) }
     };
 }
+pub(crate) use standin;
 
 /// Loads the tool as `cuInit` does.
 pub fn inject_tool() {
@@ -103,6 +105,7 @@ impl Cuda {
                 _ => {}
             }
         }
+        cuda.calls.extend(device::CALLS.map(|(id, name)| (id, name.into())));
         inject_tool();
         cuda
     }
@@ -134,10 +137,30 @@ impl Cuda {
 
     /// A driver call that does `work` and gives `status`.
     pub fn call_with(&self, id: u32, arguments: *const c_void, status: u32, work: impl FnOnce()) {
+        self.call_about(c"", id, arguments, status, work);
+    }
+
+    /// Likewise, with the symbol of the kernel that it launches.
+    pub fn call_about(
+        &self,
+        symbol: &CStr,
+        id: u32,
+        arguments: *const c_void,
+        status: u32,
+        work: impl FnOnce(),
+    ) {
         let callback = |is_exit| {
             // SAFETY: it holds only numbers and pointers.
             let blank = unsafe { std::mem::zeroed() };
-            let call = CallData { is_exit, arguments, result: ptr::from_ref(&status).cast(), ..blank };
+            let call = CallData {
+                is_exit,
+                arguments,
+                result: ptr::from_ref(&status).cast(),
+                symbol_name: symbol.as_ptr(),
+                context: ptr::without_provenance_mut(device::CONTEXT),
+                context_id: 1,
+                ..blank
+            };
             self.callback_with(domain::DRIVER, id, ptr::from_ref(&call).cast());
         };
         callback(0);

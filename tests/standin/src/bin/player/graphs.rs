@@ -6,7 +6,8 @@ use std::ffi::{CStr, CString};
 use std::ptr;
 
 use gpuscope_nvidia::cupti::{GraphData, InstantiateArguments, callback_id};
-use gpuscope_nvidia::graph::node_type;
+use gpuscope_nvidia::graph::{Handle, node_type};
+use gpuscope_standin::device::Launch;
 use gpuscope_standin::graph::{Graph, Node, UPDATE_CALL, handle};
 
 use crate::cuda::{Cuda, now_ns, wait_until};
@@ -105,7 +106,22 @@ impl Graphs {
             _ => node_type::KERNEL,
         };
         let (duration_ns, dependencies) = (duration_us * 1000, dependencies(after));
-        self.add(cuda, Node { id: 0, node_type, name, duration_ns, dependencies, child: None });
+        self.add(cuda, Node { id: 0, node_type, name, duration_ns, dependencies, child: None, launch: None });
+    }
+
+    /// A graph of kernels that follow each other. Gives the executable one.
+    pub fn instantiate_row(&mut self, cuda: &Cuda, launches: &[Launch]) -> Handle {
+        self.begin();
+        for (place, &launch) in launches.iter().enumerate() {
+            let dependencies = place.checked_sub(1).map(|earlier| (earlier, false)).into_iter().collect();
+            let (node_type, name, launch) = (node_type::KERNEL, CString::default(), Some(launch));
+            self.add(
+                cuda,
+                Node { id: 0, node_type, name, duration_ns: 0, dependencies, child: None, launch },
+            );
+        }
+        self.instantiate(cuda);
+        handle(self.executable.as_deref().unwrap())
     }
 
     /// Diamonds in a row, of four kernels each that no other has.
@@ -146,7 +162,7 @@ impl Graphs {
         let graph = self.unfinished.pop().unwrap();
         let (child, dependencies) = (Some(self.clone_anew(cuda, &graph)), dependencies(after));
         let (node_type, name) = (node_type::CHILD_GRAPH, CString::default());
-        self.add(cuda, Node { id: 0, node_type, name, duration_ns: 0, dependencies, child });
+        self.add(cuda, Node { id: 0, node_type, name, duration_ns: 0, dependencies, child, launch: None });
     }
 
     /// The program's graph is destroyed at once, as PyTorch does.

@@ -10,15 +10,24 @@
 //! | `graph`, `node:NAME:US:AFTER`, `layers:COUNT` | Begins a graph, and adds to it. `AFTER` is as in `0,2~`, with `~` for a programmatic edge |
 //! | `embed:AFTER`, `instantiate`, `update` | Ends that graph: as a child of the one before, as the executable one, or as its update |
 //! | `replay:COUNT`, `misinstantiate`, `module:PATH` | Launches the executable graph; an instantiation that fails; loads a cubin |
+//! | `target:MEMORY`, `hidden:MEMORY` | New memory for the next kernels, which are handed its address, or find it in device memory |
+//! | `run:COUNT:NAME`, `blocks:COUNT`, `form:CALL` | Launches a kernel that adds 1 to the target; its grid; the driver's call for it |
+//! | `rungraph:COUNT:NAME,NAME` | Instantiates a graph of such kernels, and launches it |
+//! | `busy:MEMORY` | New memory to which another thread adds 1 whenever a kernel runs |
+//! | `show` | Prints the value in each memory, and how often the program's kernels have run |
+//! | `call:NAME` | A driver call that does nothing |
+//! | `touch:FILE`, `await:FILE` | Makes a file; waits until there is one |
 //! | `inject` | Loads the tool without mapping the stand-in first |
 //! | `fork` ... `join` | A child takes the steps between them, and the parent waits for it |
 //! | `sleep:MS`, `say:TEXT`, `raise:SIGNAL`, `exit:STATUS`, `_exit:STATUS` | As named |
 //!
 //! A name of the form `@PATH` is read from that file. A node is a kernel unless it is named `memset`, `host`,
-//! `empty` or `conditional`.
+//! `empty` or `conditional`. `MEMORY` is `device`, `managed`, `pinned`, `foreign` (of another context) or `variable`.
 
+mod cubin;
 mod cuda;
 mod graphs;
+mod kernels;
 
 use std::ffi::CString;
 use std::time::Duration;
@@ -27,6 +36,7 @@ use gpuscope_nvidia::nvtx;
 
 use crate::cuda::{Cuda, LAUNCHED_KERNEL_NS};
 use crate::graphs::Graphs;
+use crate::kernels::Kernels;
 
 const FOR_EVER_NS: i64 = 1 << 50;
 
@@ -48,6 +58,7 @@ fn main() {
     let ranges = nvtx::Client::connect();
     let mut started: Option<&mut Cuda> = None;
     let mut graphs = Graphs::default();
+    let mut kernels = Kernels::default();
     let mut steps = std::env::args().skip(1);
     while let Some(step) = steps.next() {
         let (verb, argument) = step.split_once(':').unwrap_or((&step, ""));
@@ -65,6 +76,12 @@ fn main() {
             "fork" => drop(steps.find(|step| step == "join")),
             "join" => std::process::exit(0),
             "sleep" => std::thread::sleep(Duration::from_millis(number().into())),
+            "touch" => std::fs::write(argument, "").unwrap(),
+            "await" => {
+                while !std::fs::exists(argument).unwrap() {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+            }
             "say" => println!("{argument}"),
             "exit" => std::process::exit(number() as i32),
             // SAFETY: this call takes no pointers.
@@ -97,6 +114,14 @@ fn main() {
                     "unlinked" | "untimed" => cuda.run_with_flaw(&text(argument), verb == "unlinked"),
                     "lost" => cuda.launch(c"", number(), None, false),
                     "drop" => cuda.drop_records(number() as usize),
+                    "target" | "hidden" => kernels.aim_at(cuda, argument, verb == "hidden"),
+                    "busy" => kernels.keep_busy(cuda, argument),
+                    "blocks" => kernels.blocks = number(),
+                    "form" => kernels.form = text(argument),
+                    "run" => kernels.run(cuda, &text(name), number()),
+                    "rungraph" => kernels.run_graph(cuda, &mut graphs, name, number()),
+                    "show" => kernels.show(cuda),
+                    "call" => cuda.driver_call(&text(argument)),
                     "start" => cuda.driver_call(c"cuProfilerStart"),
                     "stop" => cuda.driver_call(c"cuProfilerStop"),
                     _ => panic!("there is no step {verb}"),
