@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 
+use gpuscope_nvidia::cupti::callback_id;
 use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::replay::{LaunchArguments, LaunchConfig, LaunchExArguments};
 use gpuscope_standin::device::{Launch, Memory, pointer};
@@ -79,6 +80,9 @@ impl Kernels {
 
     /// Like the runtime, it launches the kernel of a library, whose module is loaded on first use.
     fn launch_of(&mut self, cuda: &Cuda, name: &CStr) -> Launch {
+        if self.loaded.is_empty() {
+            cuda.resource_callback(callback_id::CONTEXT_CREATED, ptr::null());
+        }
         if self.arguments.is_none() {
             self.aim_at(cuda, "device", false);
         }
