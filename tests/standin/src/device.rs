@@ -75,6 +75,7 @@ pub(crate) struct Device {
     /// The kernels of libraries, each with its function.
     pub kernels: BTreeMap<Handle, Handle>,
     pub cache: Cache,
+    pub is_stalled: bool,
     busy_words: Vec<u64>,
     runs: u32,
 }
@@ -179,6 +180,10 @@ exports! {
     }
     fn standin_run(launch: &Launch) {
         device().run(launch);
+        0
+    }
+    fn standin_stall() {
+        device().is_stalled = true;
         0
     }
     fn standin_runs() {

@@ -32,6 +32,9 @@ exports! {
     }
     fn cuCtxSynchronize() {
         assert!(!HOLDS_DRIVER_LOCK.get(), "the driver was called from a resource callback");
+        while device().is_stalled {
+            std::thread::park();
+        }
         0
     }
     fn cuCtxGetDevice(device: *mut u32) {

@@ -115,3 +115,32 @@ fn a_crash_keeps_the_kernels_that_were_done() {
         assert_eq!(bench.measured(), expected);
     }
 }
+
+#[test]
+fn the_launches_of_other_threads_are_never_undone() {
+    let bench = Bench::new();
+    bench
+        .profile("--kernel ^(one|two)$ --launches-each 50", "race:5000:one,two,other")
+        .shows("device=15000 runs=15200");
+    assert_eq!(bench.values(BYTES_WRITTEN).len(), 100);
+}
+
+#[test]
+fn a_gpu_that_never_becomes_idle_does_not_hold_the_program() {
+    let bench = Bench::new();
+    bench
+        .profile("--patience 20ms", "stall run:3:add")
+        .shows("device=3 runs=3")
+        .says("the GPU did not become idle");
+    assert_eq!(bench.measured(), "");
+}
+
+#[test]
+fn memory_that_cannot_be_copied_either_way_is_not_replayed() {
+    // The allocation and the module's variable are saved, and then written back as a trial.
+    for call in 1..=4 {
+        let bench = Bench::new();
+        bench.profile_failing(&format!("cuMemcpyAsync:{call}+:1"), "", "run:2:add").shows("device=2 runs=2");
+        assert_eq!((bench.measured(), bench.problems()), ("add".to_owned(), vec!["not_replayed".to_owned()]));
+    }
+}

@@ -101,8 +101,8 @@ impl Kernels {
         Launch { function, shape: [self.blocks, 1, 1, THREADS, 1, 1, 0], arguments }
     }
 
-    pub fn run(&mut self, cuda: &mut Cuda, name: &CStr, count: u32) {
-        let launch @ Launch { function, shape, arguments } = self.launch_of(cuda, name);
+    fn call(&self, cuda: &Cuda, name: &CStr, launch: &Launch) {
+        let Launch { function, shape, arguments } = *launch;
         let plain = LaunchArguments { function, shape, stream: 0, arguments, extra: 0 };
         let config = LaunchConfig { shape, stream: 0, attributes: ptr::null(), attribute_count: 0 };
         let extended = LaunchExArguments { config: &config, function, arguments, extra: 0 };
@@ -111,21 +111,44 @@ impl Kernels {
         } else {
             ptr::from_ref(&plain).cast()
         };
+        cuda.call_about(name, cuda.id_of(&self.form), shown, 0, || run(cuda, launch));
+    }
+
+    pub fn run(&mut self, cuda: &mut Cuda, name: &CStr, count: u32) {
+        let launch = self.launch_of(cuda, name);
         for _ in 0..count {
-            cuda.call_about(name, cuda.id_of(&self.form), shown, 0, || run(cuda, &launch));
+            self.call(cuda, name, &launch);
             cuda.launch(name, 1, Some(LAUNCHED_KERNEL_NS), false);
         }
     }
 
+    fn launches_of(&mut self, cuda: &Cuda, names: &str) -> (Vec<CString>, Vec<Launch>) {
+        let names: Vec<_> = names.split(',').map(|name| CString::new(name).unwrap()).collect();
+        let launches = names.iter().map(|name| self.launch_of(cuda, name)).collect();
+        (names, launches)
+    }
+
+    pub fn race(&mut self, cuda: &Cuda, names: &str, count: u32) {
+        let ((names, launches), kernels) = (self.launches_of(cuda, names), &*self);
+        std::thread::scope(|scope| {
+            for (name, launch) in names.iter().zip(&launches) {
+                scope.spawn(move || (0..count).for_each(|_| kernels.call(cuda, name, launch)));
+            }
+        });
+    }
+
     pub fn run_graph(&mut self, cuda: &Cuda, graphs: &mut Graphs, names: &str, count: u32) {
-        let launches: Vec<_> =
-            names.split(',').map(|name| self.launch_of(cuda, &CString::new(name).unwrap())).collect();
+        let (_, launches) = self.launches_of(cuda, names);
         let arguments = [graphs.instantiate_row(cuda, &launches), 0];
         for _ in 0..count {
             cuda.call_with(cuda.id_of(c"cuGraphLaunch"), arguments.as_ptr().cast(), 0, || {
                 launches.iter().for_each(|launch| run(cuda, launch))
             });
         }
+    }
+
+    pub fn stall(cuda: &Cuda) {
+        standin!(cuda, "standin_stall");
     }
 
     pub fn show(&self, cuda: &Cuda) {

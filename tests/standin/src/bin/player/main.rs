@@ -13,6 +13,8 @@
 //! | `target:MEMORY`, `hidden:MEMORY` | New memory for the next kernels, which are handed its address, or find it in device memory |
 //! | `run:COUNT:NAME`, `blocks:COUNT`, `form:CALL` | Launches a kernel that adds 1 to the target; its grid; the driver's call for it |
 //! | `rungraph:COUNT:NAME,NAME` | Instantiates a graph of such kernels, and launches it |
+//! | `race:COUNT:NAME,NAME` | Launches each of them from a thread of its own |
+//! | `stall` | From now on, a wait for the GPU never ends |
 //! | `busy:MEMORY` | New memory to which another thread adds 1 whenever a kernel runs |
 //! | `show` | Prints the value in each memory, and how often the program's kernels have run |
 //! | `call:NAME` | A driver call that does nothing |
@@ -120,6 +122,8 @@ fn main() {
                     "form" => kernels.form = text(argument),
                     "run" => kernels.run(cuda, &text(name), number()),
                     "rungraph" => kernels.run_graph(cuda, &mut graphs, name, number()),
+                    "race" => kernels.race(cuda, name, number()),
+                    "stall" => Kernels::stall(cuda),
                     "show" => kernels.show(cuda),
                     "call" => cuda.driver_call(&text(argument)),
                     "start" => cuda.driver_call(c"cuProfilerStart"),
