@@ -3,6 +3,7 @@
 
 mod choosing;
 mod graphs;
+mod hazards;
 mod measuring;
 mod refusals;
 mod results;

@@ -14,6 +14,7 @@
 //! | `run:COUNT:NAME`, `blocks:COUNT`, `form:CALL` | Launches a kernel that adds 1 to the target; its grid; the driver's call for it |
 //! | `rungraph:COUNT:NAME,NAME` | Instantiates a graph of such kernels, and launches it |
 //! | `race:COUNT:NAME,NAME` | Launches each of them from a thread of its own |
+//! | `loading:PATH` | Loads a library whose constructor raises SIGUSR1, and launches such a kernel then |
 //! | `stall` | From now on, a wait for the GPU never ends |
 //! | `busy:MEMORY` | New memory to which another thread adds 1 whenever a kernel runs |
 //! | `show` | Prints the value in each memory, and how often the program's kernels have run |
@@ -30,6 +31,7 @@ mod cubin;
 mod cuda;
 mod graphs;
 mod kernels;
+mod loader;
 
 use std::ffi::CString;
 use std::time::Duration;
@@ -123,6 +125,7 @@ fn main() {
                     "run" => kernels.run(cuda, &text(name), number()),
                     "rungraph" => kernels.run_graph(cuda, &mut graphs, name, number()),
                     "race" => kernels.race(cuda, name, number()),
+                    "loading" => loader::inside_constructor(argument, &mut || kernels.run(cuda, c"early", 1)),
                     "stall" => Kernels::stall(cuda),
                     "show" => kernels.show(cuda),
                     "call" => cuda.driver_call(&text(argument)),
