@@ -72,7 +72,8 @@ static void pageable() {
 // Another thread writes pinned or managed memory all the while, as a data loader does. No write may be undone.
 static void writer(bool is_managed) {
   volatile int *shared = zero_on_host();
-  if (is_managed) CHECK(cudaMallocManaged(const_cast<int **>(&shared), sizeof(int)));
+  if (is_managed) CHECK(cudaMallocManaged(const_cast<int **>(&shared), 8192));
+  if (is_managed) shared[1024] = 0;
   *shared = 0;
   std::atomic<bool> is_over{false};
   int undone = 0, *counter = zero_on_gpu();
@@ -82,10 +83,10 @@ static void writer(bool is_managed) {
       undone += *shared != written;
     }
   });
-  for (int blocks = 1; blocks <= 2; blocks++) add_one<<<blocks, 250>>>(counter);
+  for (int blocks = 1; blocks <= 2; blocks++) add_one<<<blocks, 250>>>(is_managed ? const_cast<int *>(shared) + 1024 : counter);
   is_over = true;
   writing.join();
-  printf("counter=%d undone=%d\n", value_of(counter), undone);
+  printf("counter=%d undone=%d\n", value_of(is_managed ? const_cast<int *>(shared) + 1024 : counter), undone);
 }
 
 static void threads() {

@@ -67,13 +67,12 @@ class Figures(Case):
         self.assertAlmostEqual(merged["memory_pct"], replayed["memory_pct"], delta=3)
         self.assertAlmostEqual(merged["compute_pct"], replayed["compute_pct"], delta=3)
 
-    @unittest.skipUnless(os.environ.get("CUPTI_12"), "CUPTI_12 names no folder with CUPTI 12.6 to 12.9")
-    def test_with_cupti_12(self):
-        self.profile_unharmed(
-            KERNELS, flags=["--set", "full", "--kernel", "sweep|increment", "--cupti", os.environ["CUPTI_12"]]
-        )
+    @unittest.skipUnless(os.environ.get("CUPTI_12"), "CUPTI_12 names no libcupti of 12.6 to 12.9")
+    def test_a_cupti_older_than_the_driver(self):
+        self.record(KERNELS, flags=[*QUICK, "--cupti", os.environ["CUPTI_12"]])
+        self.assertIn("too old", self.stderr)
+        self.record("env", f"LD_PRELOAD={os.environ['CUPTI_12']}", KERNELS, flags=QUICK)
         self.assert_problems()
-        self.assertEqual(self.table("gpu_lines")[0]["line"], 36)
 
 
 class Choosing(Case):

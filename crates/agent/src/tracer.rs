@@ -16,6 +16,7 @@ use crate::callbacks::{self, Watched};
 use crate::flusher::Flusher;
 use crate::process::{self, Process};
 use crate::profile::Profiler;
+use crate::profile::threads::Adoption;
 use crate::structure::Graphs;
 
 /// The kinds that a window switches, each with its name for the user.
@@ -75,6 +76,12 @@ fn claim_cupti(settings: &Settings) -> Result<(PathBuf, Cupti), Trouble> {
     let mapped = locate::mapped_files();
     let candidates: Box<dyn Iterator<Item = PathBuf>> = match &settings.cupti {
         Some(path) => Box::new([path.into()].into_iter()),
+        // Counters need a CUPTI as new as the driver, whichever the program has. One that is too new fails to start.
+        None if settings.profile.is_some() => {
+            let mut all: Vec<_> = locate::candidates(&mapped, |name| std::env::var_os(name)).collect();
+            all.sort_by_key(|path| path.to_string_lossy().contains("libcupti.so.12"));
+            Box::new(all.into_iter())
+        }
         None => Box::new(locate::candidates(&mapped, |name| std::env::var_os(name))),
     };
     let mut tried = Vec::new();
@@ -92,14 +99,13 @@ fn claim_cupti(settings: &Settings) -> Result<(PathBuf, Cupti), Trouble> {
 
 fn start_tracer(settings: &'static Settings, process: &'static Process) -> Result<(), Trouble> {
     let failed = |error: cupti::Error| Trouble::CuptiFailed(error.to_string());
+    let _adoption = settings.profile.as_ref().map(|_| Adoption::begin());
     let (path, cupti) = claim_cupti(settings)?;
     let record_sizes = cupti.record_sizes().map_err(failed)?;
     let named = |api| cupti.call_names(api).into_iter().map(move |(id, name)| (api, id, name));
     let mut calls: Vec<(Api, u32, String)> = named(Api::Driver).chain(named(Api::Runtime)).collect();
     let profile = settings.profile.as_ref();
-    let profiler = profile
-        .map(|choice| Profiler::new(process, choice, (path.clone(), cupti.version().ok()), &calls))
-        .transpose()?;
+    let profiler = profile.map(|choice| Profiler::new(process, choice, path.clone(), &calls)).transpose()?;
     let graphs = (!settings.skips_structure && profiler.is_none())
         .then(|| Graphs::new(&cupti, settings.all_calls))
         .flatten();

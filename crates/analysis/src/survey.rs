@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::thread;
 
 use gpuscope_model::Text;
+use gpuscope_model::events::Call;
+use gpuscope_model::measures::Metric;
 use gpuscope_store::Result;
 
 use crate::counters::faults;
@@ -187,6 +189,10 @@ fn survey_with<'a: 's, 's>(
         }
     }
     let spans_ns: f64 = outcomes.iter().map(|outcome| outcome.span_ns as f64).sum();
+    // A profile whose counters were refused has kernels and no calls, so that its idle time says nothing.
+    if view.parts().all(|part| part.row_count::<Metric>() > 0 && part.row_count::<Call>() == 0) {
+        (totals, outcomes, loops) = Default::default();
+    }
     let unexplained_pct = totals.unexplained_ns * 100.0 / spans_ns.max(1.0);
     let share_pct = |ns: f64| ns * 100.0 / spans_ns.max(1.0);
     let idle_pct = share_pct(outcomes.iter().map(|outcome| (outcome.span_ns - outcome.busy_ns) as f64).sum());

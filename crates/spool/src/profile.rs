@@ -58,6 +58,7 @@ pub enum Obstacle {
     SharedMemory(String),
     Heap,
     ManagedMemoryChanged,
+    ManagedMemoryShared,
     NoRoom,
     Unsaved(String),
     /// The kernels of a graph are left alone.

@@ -11,6 +11,7 @@ use gpuscope_spool::event::Trouble;
 use gpuscope_spool::profile::{ProfileChoice, Value};
 use rustc_hash::FxHashMap;
 
+use super::threads::Adoption;
 use super::turns::Turn;
 use crate::process::Process;
 
@@ -94,7 +95,10 @@ impl Counters {
     pub fn profiler(&mut self) -> metrics::Result<Profiler> {
         Ok(match self.profiler {
             Some(profiler) => profiler,
-            None => *self.profiler.insert(Profiler::new(&self.cupti_path)?),
+            None => {
+                let _adoption = Adoption::begin();
+                *self.profiler.insert(Profiler::new(&self.cupti_path)?)
+            }
         })
     }
 
@@ -134,7 +138,7 @@ impl Counters {
 
     pub fn chip(&mut self, place: Place) -> metrics::Result<&mut Chip> {
         if !self.chips.contains_key(&place.device) {
-            let profiler = self.profiler()?;
+            let (profiler, _adoption) = (self.profiler()?, Adoption::begin());
             // SAFETY: the program is in a call in this context.
             let availability = unsafe { profiler.availability(place.context) }?;
             let evaluator =

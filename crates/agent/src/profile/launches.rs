@@ -91,7 +91,13 @@ impl Profiler {
             Failure::Driver(error) => return self.give_up(kernels, &Obstacle::Failed(error.to_string())),
         };
         let status = if let metrics::Error::Failed { status, .. } = error { Some(status) } else { None };
-        let is_too_old = matches!(error, metrics::Error::TooOld(_) | metrics::Error::UnknownChip { .. });
+        // CUPTI 12.8 sees no kernel under a driver of CUDA 13.
+        let is_too_old = matches!(
+            error,
+            metrics::Error::TooOld(_)
+                | metrics::Error::UnknownChip { .. }
+                | metrics::Error::NoSuchRange { .. }
+        );
         let refusal = Refusal { status, is_too_old, reason: error.to_string(), holder: counter_holder() };
         self.is_refused.store(true, Ordering::Relaxed);
         self.process.note(Trouble::CountersRefused(refusal));

@@ -200,7 +200,7 @@ impl Bench {
                 Way::Group(0)
             }),
         };
-        let purpose = if let Way::Group(group) = way { Purpose::Group(group) } else { profiler.first_pass };
+        let purpose = if let Way::Group(group) = way { Purpose::Group(group) } else { Purpose::Replay };
         let caches = self.caches(profiler, &subject, matches!(way, Way::Replay { .. }))?;
         let (session, _) = self.counters.session(subject.place, purpose)?;
         session.begin()?;
@@ -217,8 +217,8 @@ impl Bench {
             Way::Group(group) => return self.finish_group(profiler, subject, *group),
             Way::Replay { snapshot, reach, fingerprint } => (snapshot, reach, *fingerprint),
         };
-        let (session, chip) = self.counters.session(subject.place, profiler.first_pass)?;
-        let (is_complete, is_apart) = (session.end_pass()?, profiler.first_pass == Purpose::Guard);
+        let (session, chip) = self.counters.session(subject.place, Purpose::Replay)?;
+        let is_complete = session.end_pass()?;
         let guards = session.values(&chip.evaluator, &chip.guards)?;
         let obstacle = match judge_guards(&guards) {
             None if reach.fingerprint(profiler.cuda)? != fingerprint => Some(Obstacle::ManagedMemoryChanged),
@@ -229,15 +229,12 @@ impl Bench {
             // The session has moved on to its next pass.
             self.counters.end_session();
             profiler.stop_replaying(subject, obstacle);
-            let duration = guards[0].filter(|_| !is_apart).map(|ns| (DURATION.to_owned(), ns));
+            let duration = guards[0].map(|ns| (DURATION.to_owned(), ns));
             return self.merge(profiler, subject, Vec::from_iter(duration), 0);
-        }
-        if is_apart {
-            self.counters.session(subject.place, Purpose::Replay)?.0.begin()?;
         }
         // Where there is room, memory ends as the program's own launch left it, even if no other succeeds.
         let after = Snapshot::take(profiler.cuda, reach).ok();
-        let outcome = self.replay(profiler, subject, snapshot, caches.as_ref(), is_complete && !is_apart);
+        let outcome = self.replay(profiler, subject, snapshot, caches.as_ref(), is_complete);
         if outcome.is_err() {
             self.counters.end_session();
         }

@@ -99,6 +99,9 @@ impl Allocations {
                 Some(Memory::Device { device, .. }) if device == place.0 && is_handed() => {
                     return Err(Obstacle::Unsaved("it is handed memory of another context".to_owned()));
                 }
+                Some(Memory::Managed) if is_handed() && super::threads::has_others() => {
+                    return Err(Obstacle::ManagedMemoryShared);
+                }
                 Some(Memory::Managed) if is_handed() => reach.saved.push(region),
                 Some(Memory::Managed) => reach.watched.push(region),
                 _ => {}

@@ -15,6 +15,7 @@ mod modules;
 mod sampling;
 mod selection;
 mod steward;
+pub mod threads;
 mod turns;
 
 use std::cell::Cell;
@@ -34,18 +35,17 @@ use regex::Regex;
 use rustc_hash::FxHashMap;
 
 use self::calls::Role;
-use self::counters::{Counters, Place, Purpose};
+use self::counters::{Counters, Place};
 use self::gate::{Closed, Gate};
 use self::graphs::Graphs;
 use self::measure::Bench;
 use self::memory::Allocations;
 use self::modules::Modules;
 use self::selection::Selection;
+use self::threads::Adoption;
 use crate::guest;
 use crate::process::Process;
 
-/// CUPTI 13.0. Earlier ones give no value before the last pass, so the guards need a session of their own.
-const FIRST_VERSION_WITH_EARLY_VALUES: u32 = 130_000;
 /// So many pairs of a kernel and an obstacle are told.
 const MAX_NOTES: usize = 10_000;
 
@@ -54,8 +54,6 @@ pub struct Profiler {
     process: &'static Process,
     choice: &'static ProfileChoice,
     kernel_filter: Option<Regex>,
-    /// What the program's own launch collects, if it is to be replayed.
-    first_pass: Purpose,
     /// By the id of a driver call.
     roles: FxHashMap<u32, Role>,
     selection: Mutex<Selection>,
@@ -83,6 +81,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 struct Exclusive {
     _closed: Closed<'static>,
     bench: MutexGuard<'static, Bench>,
+    _adoption: Adoption,
 }
 
 thread_local! {
@@ -95,7 +94,7 @@ impl Profiler {
     pub fn new(
         process: &'static Process,
         choice: &'static ProfileChoice,
-        (cupti_path, cupti_version): (PathBuf, Option<u32>),
+        cupti_path: PathBuf,
         calls: &[(Api, u32, String)],
     ) -> Result<Self, Trouble> {
         let cuda =
@@ -109,11 +108,6 @@ impl Profiler {
             process,
             choice,
             kernel_filter: choice.kernel.as_deref().and_then(|pattern| Regex::new(pattern).ok()),
-            first_pass: if cupti_version >= Some(FIRST_VERSION_WITH_EARLY_VALUES) {
-                Purpose::Replay
-            } else {
-                Purpose::Guard
-            },
             roles: calls.iter().filter_map(role).collect(),
             selection: Mutex::new(Selection::new(choice)),
             allocations: Mutex::default(),
@@ -200,7 +194,7 @@ impl Profiler {
             return Err(Obstacle::NeverIdle);
         }
         bench.counters.end_unfinished_session();
-        Ok(Some(Exclusive { _closed: closed, bench }))
+        Ok(Some(Exclusive { _closed: closed, bench, _adoption: Adoption::begin() }))
     }
 
     /// # Safety

@@ -254,7 +254,10 @@ fn write_missing(view: &View, shown: &[Profile], out: &mut dyn Write) -> io::Res
     let Some(names) = words::listed(missing.iter().map(name), ", ") else { return Ok(()) };
     writeln!(out)?;
     write_wrapped(["", "  "], &format!("Not measured: {names}."), out)?;
-    writeln!(out, "  To collect: {}", words::COLLECT_ALL)?;
+    let problems = gpuscope_analysis::diagnostics::diagnostics(view).unwrap_or_default();
+    if !problems.iter().any(|row| &*row.diagnostic.code == "counters_refused") {
+        writeln!(out, "  To collect: {}", words::COLLECT_ALL)?;
+    }
     if view.recording.is_imported() && missing.iter().any(|&section| section != Section::Lines) {
         writeln!(out, "  Or, but for hot lines: ncu --set full --csv --page raw COMMAND")?;
     }

@@ -101,7 +101,7 @@ fn wrong_usage_exits_with_2() {
         ("report run --from soon", "such as 250ms"),
         ("report run --rank 7-2", "such as 0,2-7"),
         ("order run --name (", "unclosed group"),
-        ("record --duration 0 -- true", "would record nothing"),
+        ("record --duration 0 -- true", "longer than 0"),
         ("record", "<CMD>"),
     ] {
         assert_eq!(run(&mut bench.gpuscope(arguments)).exits(2).says(words).stdout, "");

@@ -19,8 +19,8 @@ pub fn refusal(refusal: &Refusal) -> Diagnostic {
     let pause = "Run `dcgmi profile --pause`, profile, and then run `dcgmi profile --resume`.";
     let (cause, advice) = match (refusal.status, refusal.holder.as_deref()) {
         _ if refusal.is_too_old => (
-            "this CUPTI is too old for them or for this GPU".to_owned(),
-            "Install CUPTI 12.6 or later with `pip install nvidia-cuda-cupti` (for CUDA 12, `nvidia-cuda-cupti-cu12`), \
+            "this CUPTI is too old for them, for this GPU or for its driver".to_owned(),
+            "Install a CUPTI as new as the driver with `pip install nvidia-cuda-cupti` (for a driver of CUDA 12, `nvidia-cuda-cupti-cu12`), \
              and name it with --cupti PATH."
                 .to_owned(),
         ),
@@ -94,6 +94,9 @@ fn reason(obstacle: &Obstacle) -> String {
         Obstacle::ManagedMemoryChanged => {
             "managed memory that is no argument changed meanwhile, which may be another thread's doing"
                 .to_owned()
+        }
+        Obstacle::ManagedMemoryShared => {
+            "it is handed managed memory, which another thread of the program may be writing".to_owned()
         }
         Obstacle::NoRoom => "the GPU has no room for a copy of the program's memory".to_owned(),
         Obstacle::Unflushed => "the GPU has no room for three times its L2 cache".to_owned(),
