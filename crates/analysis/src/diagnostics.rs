@@ -49,7 +49,7 @@ fn of_command(command: &Command) -> impl Iterator<Item = Diagnostic> {
 fn of_recording(recording: &Recording) -> Option<Diagnostic> {
     if recording.parts.is_empty() {
         let advice = "If it should have: check that it finds a GPU, and that nothing on the way \
-                      (sudo, ssh, a container) drops its environment. Put `gpuscope record` inside those.";
+                      (sudo, ssh, a container) drops its environment. Put gpuscope inside those.";
         let nothing = Diagnostic::new(Warning, "no_cuda", "No process used CUDA or NVTX.").advice(advice);
         return recording.notes.is_empty().then_some(nothing);
     }

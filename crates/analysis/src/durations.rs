@@ -16,6 +16,10 @@ pub struct Total {
 }
 
 impl Total {
+    pub fn of(count: u64, sum_ns: Option<i64>) -> Self {
+        Self { count, untimed: if sum_ns.is_some() { 0 } else { count }, sum_ns: sum_ns.unwrap_or(0) }
+    }
+
     pub fn add(&mut self, duration_ns: Option<i64>) {
         self.count += 1;
         match duration_ns {

@@ -127,7 +127,7 @@ impl ProfileArguments {
         };
         let profile = ProfileChoice {
             set,
-            metrics: self.metrics.clone(),
+            metrics: self.counter_names().cloned().collect(),
             kernel: self.kernel.as_ref().map(Regex::to_string),
             launch_skip: self.launch_skip,
             launch_count: self.launch_count,
@@ -145,6 +145,11 @@ impl ProfileArguments {
             profile: Some(profile),
             ..Options::default()
         }
+    }
+
+    /// Launch statistics are no counters, and are always there.
+    fn counter_names(&self) -> impl Iterator<Item = &String> {
+        self.metrics.iter().filter(|name| !name.starts_with("launch__"))
     }
 
     fn evaluator(&self) -> anyhow::Result<Evaluator> {
@@ -172,7 +177,7 @@ impl ProfileArguments {
         let evaluator = self.evaluator()?;
         let (mut all, mut out) = (evaluator.list()?, BufWriter::new(io::stdout().lock()));
         let is_base = |name: &String| all.iter().any(|base| base.name == *name);
-        let full_names: Vec<&String> = self.metrics.iter().filter(|name| !is_base(name)).collect();
+        let full_names: Vec<&String> = self.counter_names().filter(|name| !is_base(name)).collect();
         if let Err(error) = evaluator.check(&full_names) {
             crate::tell(&format!("{error}\nList them all with: gpuscope profile --list-metrics"));
             return Ok(ExitCode::from(WRONG_USAGE));

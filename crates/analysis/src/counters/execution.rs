@@ -67,13 +67,15 @@ fn classes(values: &Values, all: Option<f64>) -> Vec<(&'static str, f64)> {
             sum_known(["add", "mul", "fma"].map(|operation| count(&format!("{letter}{operation}"))))
         })
     };
-    let fma = count("ffma");
+    let (fma, tensor) = (count("ffma"), tensor_instructions(values));
+    // The class of FP16 holds the matrix instructions too.
+    let tensor_in_fp16 = tensor.filter(|_| count("fp16").is_some()).unwrap_or(0.0);
     let classes = [
         ("fp32_fma", fma),
         ("fp32_other", arithmetic("fp32", 'f').map(|all| (all - fma.unwrap_or(0.0)).max(0.0))),
         ("fp64", arithmetic("fp64", 'd')),
-        ("fp16", arithmetic("fp16", 'h')),
-        ("tensor", tensor_instructions(values)),
+        ("fp16", arithmetic("fp16", 'h').map(|all| (all - tensor_in_fp16).max(0.0))),
+        ("tensor", tensor),
         ("integer", count("integer")),
         ("conversion", count("conversion")),
         ("memory", count("memory")),
@@ -130,6 +132,9 @@ impl Instructions {
 
     /// Empty unless the whole is known.
     pub fn mix(&self) -> Vec<Share> {
+        if self.classes.iter().all(|&(name, count)| name == "other" || count == 0.0) {
+            return Vec::new();
+        }
         let all = self.of_class("other").and(sum_known(self.classes.iter().map(|class| Some(class.1))));
         largest_first(self.classes.iter().map(|&(name, count)| (name, ratio(Some(count * 100.0), all))))
     }

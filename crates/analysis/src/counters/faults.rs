@@ -64,7 +64,7 @@ fn small_grid(Sections { speed, launch, .. }: &Sections) -> Option<Suspicion> {
             ratio(launch.blocks, launch.sm_count)?,
             format!("It has {blocks} for {:.0} SMs.", launch.sm_count?),
         ),
-        Some(Bound::Latency) if launch.waves? <= MOST_SMALL_WAVES => {
+        Some(Bound::Latency) if launch.blocks >= launch.sm_count && launch.waves? <= MOST_SMALL_WAVES => {
             let evidence =
                 format!("Its {blocks} are {:.0}% of what the GPU holds at once.", launch.waves? * 100.0);
             (launch.waves?, evidence)
@@ -210,6 +210,10 @@ fn unintended_fp64(sections: &Sections) -> Option<Suspicion> {
     let speed_of_fp64 = ratio(roofline.peak_flops_per_s("fp64"), roofline.peak_flops_per_s("fp32"))?;
     // Conversions to and from FP64 run in the pipe of special functions, and go with it.
     let converting = pipe_share(sections, "special").filter(|_| converts).unwrap_or(0.0);
+    let conversions = match converting > busy {
+        true => format!(", and the pipe that converts to and from FP64 for {:.0}%", converting * 100.0),
+        false => String::new(),
+    };
     Some(Suspicion {
         rule: Rule::UnintendedFp64,
         advice: "If single precision is enough, write constants as 0.5f and call sqrtf or expf. \
@@ -217,7 +221,7 @@ fn unintended_fp64(sections: &Sections) -> Option<Suspicion> {
         wasted: (busy * (1.0 - speed_of_fp64)).max(converting),
         floor: share(speed.memory_pct).unwrap_or(0.0),
         evidence: format!(
-            "Its FP64 pipe is busy for {:.0}% of its time, though {sign}. On this GPU FP32 is {:.0} times as fast.",
+            "Its FP64 pipe is busy for {:.0}% of its time{conversions}, though {sign}. On this GPU FP32 is {:.0} times as fast.",
             busy * 100.0,
             ratio(Some(1.0), Some(speed_of_fp64))?
         ),

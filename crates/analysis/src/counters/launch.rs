@@ -80,8 +80,9 @@ impl Launch {
         }
     }
 
+    /// A tenth of them or more. Libraries round their grids down to a power of two.
     pub fn has_idle_sms(&self) -> bool {
-        self.blocks.zip(self.sm_count).is_some_and(|(blocks, sms)| blocks < sms)
+        self.blocks.zip(self.sm_count).is_some_and(|(blocks, sms)| blocks <= sms * 0.9)
     }
 
     /// `4096` or `32x32`.

@@ -63,7 +63,11 @@ pub(super) fn by_kernel(view: &View) -> Result<BTreeMap<usize, Vec<HotLine>>> {
         let source = part.load::<SourceLine>()?.into_iter();
         let source: FxHashMap<_, _> = source.map(|row| ((row.file, row.line), row.text)).collect();
         part.all_columns::<PcSample>()?.for_each(|row| {
-            if row.samples == 0 || !view.filter.keeps_device(Some(row.device)) {
+            // A warp that only waits for its turn marks where it started, and not what keeps the SM busy.
+            if row.samples == 0
+                || &*row.stall == "not_selected"
+                || !view.filter.keeps_device(Some(row.device))
+            {
                 return;
             }
             let line = row.file.clone().zip(row.line);

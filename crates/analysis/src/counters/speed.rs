@@ -5,6 +5,8 @@ use super::values::{OF_ACTIVE, OF_ELAPSED, Values};
 
 /// Below this share of both peaks, a kernel mostly waits.
 const LATENCY_BOUND_BELOW_PCT: f64 = 60.0;
+/// What the figures vary by between passes.
+const TIE_PCT: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bound {
@@ -51,11 +53,20 @@ impl SpeedOfLight {
             OF_ELAPSED,
             &["Memory Throughput", "Memory [%]", "SOL Memory"],
         );
+        let dram_pct = percent("gpu__dram_throughput", OF_ELAPSED, &["DRAM Throughput", "SOL DRAM"])
+            .or_else(|| percent("dram__throughput", OF_ELAPSED, &[]));
         let bound = compute_pct.zip(memory_pct).map(|(compute, memory)| {
             match compute.max(memory) < LATENCY_BOUND_BELOW_PCT {
                 true if launch.has_idle_sms() => Bound::SmallGrid,
                 true => Bound::Latency,
                 false if compute > memory => Bound::Compute,
+                // Feeding the tensor cores keeps L1 as busy as they are.
+                false
+                    if compute + TIE_PCT > memory
+                        && dram_pct.is_some_and(|pct| pct < LATENCY_BOUND_BELOW_PCT) =>
+                {
+                    Bound::Compute
+                }
                 false => Bound::Memory,
             }
         });
@@ -64,8 +75,7 @@ impl SpeedOfLight {
             memory_pct,
             l1_pct: percent("l1tex__throughput", OF_ACTIVE, &["L1/TEX Cache Throughput", "SOL L1/TEX Cache"]),
             l2_pct: percent("lts__throughput", OF_ELAPSED, &["L2 Cache Throughput", "SOL L2 Cache"]),
-            dram_pct: percent("gpu__dram_throughput", OF_ELAPSED, &["DRAM Throughput", "SOL DRAM"])
-                .or_else(|| percent("dram__throughput", OF_ELAPSED, &[])),
+            dram_pct,
             bound,
         }
     }

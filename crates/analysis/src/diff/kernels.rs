@@ -99,6 +99,16 @@ fn launches(view: &View) -> Result<Vec<(Name, Launches)>> {
         .filter(|(kind, launches)| kind.passes_filter && launches.total.count > 0)
         .map(|(kind, launches)| (kind.name.clone(), launches))
         .collect();
+    // A profile lists only the launches that it measured, and counts the rest.
+    let mut estimates: FxHashMap<_, Total> = FxHashMap::default();
+    for profile in crate::counters::profiles(view)? {
+        let total = Total::of(profile.launches, profile.total_ns);
+        estimates.entry(profile.kernel.full).or_default().merge(total);
+    }
+    for (name, launches) in &mut found {
+        let estimate = estimates.get(&name.full).filter(|all| all.count > launches.total.count);
+        launches.total = estimate.copied().unwrap_or(launches.total);
+    }
     found.sort_by_key(|(_, launches)| launches.first_ns);
     Ok(found)
 }

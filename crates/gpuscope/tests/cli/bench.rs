@@ -145,8 +145,17 @@ impl Bench {
 
     /// What `benchmarks/advice.py --keep` left on an H100, and two recordings of `tests/gpu/programs/graphs.cu`.
     pub fn with_twins() -> Self {
-        let bench = Self::new();
-        run(bench.command("tar").arg("-xf").arg(repository().join("tests/recordings/twins.tar.xz"))).exits(0);
+        Self::with_archive("twins")
+    }
+
+    /// What `benchmarks/counters.py --keep` left on an H200, with its source paths renamed.
+    pub fn with_profiles() -> Self {
+        Self::with_archive("profiles")
+    }
+
+    fn with_archive(name: &str) -> Self {
+        let (bench, archive) = (Self::new(), repository().join(format!("tests/recordings/{name}.tar.xz")));
+        run(bench.command("tar").arg("-xf").arg(archive)).exits(0);
         bench
     }
 

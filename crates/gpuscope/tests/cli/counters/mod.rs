@@ -5,6 +5,7 @@ mod diff;
 mod faults;
 mod imported;
 mod own;
+mod recorded;
 
 use std::fs;
 

@@ -52,5 +52,8 @@ fn a_cupti_without_the_functions_is_too_old() {
     library[place] = b'_';
     fs::write(&path, library).unwrap();
     let ran = run(bench.profiler("", "run:3:first run:1:second show").env("STANDIN", path)).exits(0);
-    assert_has_the_rest(&bench, ran.says("this CUPTI is too old").says("Install a CUPTI as new as the driver"));
+    assert_has_the_rest(
+        &bench,
+        ran.says("this CUPTI is too old").says("Install a CUPTI as new as the driver"),
+    );
 }
