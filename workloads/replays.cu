@@ -23,11 +23,12 @@ __global__ void ncclDevKernel_AllReduce(int *counter) { atomicAdd(counter, 1); }
 __global__ void write_nowhere(int *nowhere) { *nowhere = 1; }
 __global__ void scale(float *values) { values[blockIdx.x * blockDim.x + threadIdx.x] *= 2; }
 
-static int *zero_on_gpu(size_t bytes = sizeof(int)) {
-  int *counter;
-  CHECK(cudaMalloc(&counter, bytes));
-  CHECK(cudaMemset(counter, 0, bytes));
-  return counter;
+template <typename Value = int>
+static Value *zero_on_gpu(size_t bytes = sizeof(Value)) {
+  Value *values;
+  CHECK(cudaMalloc(&values, bytes));
+  CHECK(cudaMemset(values, 0, bytes));
+  return values;
 }
 
 static int *zero_on_host() {
@@ -106,14 +107,15 @@ static void threads() {
 }
 
 static void graph() {
-  int *counter = zero_on_gpu(), *values = zero_on_gpu(64 << 20);
+  int *counter = zero_on_gpu();
+  float *values = zero_on_gpu<float>(64 << 20);
   cudaStream_t stream;
   cudaGraph_t captured;
   cudaGraphExec_t exec;
   CHECK(cudaStreamCreate(&stream));
   CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   add_one<<<4, 250, 0, stream>>>(counter);
-  scale<<<(64 << 20) / sizeof(float) / 256, 256, 0, stream>>>(reinterpret_cast<float *>(values));
+  scale<<<(64 << 20) / sizeof(float) / 256, 256, 0, stream>>>(values);
   add_to_module<<<2, 100, 0, stream>>>();
   CHECK(cudaStreamEndCapture(stream, &captured));
   CHECK(cudaGraphInstantiate(&exec, captured));
@@ -122,11 +124,12 @@ static void graph() {
 }
 
 static void loop() {
-  int *counter = zero_on_gpu(), *values = zero_on_gpu(64 << 20);
+  int *counter = zero_on_gpu();
+  float *values = zero_on_gpu<float>(64 << 20);
   for (int step = 0; step < 40; step++) {
     add_one<<<4, 250>>>(counter);
     nvtxRangePushA(step < 10 ? "early" : "late");
-    scale<<<(64 << 20) / sizeof(float) / 256, 256>>>(reinterpret_cast<float *>(values));
+    scale<<<(64 << 20) / sizeof(float) / 256, 256>>>(values);
     nvtxRangePop();
     ncclDevKernel_AllReduce<<<1, 1>>>(counter);
   }
@@ -135,7 +138,7 @@ static void loop() {
 
 // Its data fits into any L2 cache.
 static void small() {
-  float *values = reinterpret_cast<float *>(zero_on_gpu(4 << 20));
+  float *values = zero_on_gpu<float>(4 << 20);
   for (int turn = 0; turn < 2; turn++) scale<<<(4 << 20) / sizeof(float) / 256, 256>>>(values);
   CHECK(cudaDeviceSynchronize());
 }
@@ -150,7 +153,8 @@ static void handshake() {
 
 // The first kernel ends only if the last one runs beside it.
 static void resident() {
-  int *flag = zero_on_gpu(), *values = zero_on_gpu(1 << 20);
+  int *flag = zero_on_gpu();
+  float *values = zero_on_gpu<float>(1 << 20);
   cudaStream_t streams[2];
   cudaFuncAttributes loaded;
   for (cudaStream_t &stream : streams) CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
@@ -158,7 +162,7 @@ static void resident() {
   CHECK(cudaFuncGetAttributes(&loaded, add_one));
   CHECK(cudaDeviceSynchronize());
   wait_for_flag<<<1, 1, 0, streams[0]>>>(flag);
-  scale<<<1, 256, 0, streams[1]>>>(reinterpret_cast<float *>(values));
+  scale<<<1, 256, 0, streams[1]>>>(values);
   add_one<<<1, 1, 0, streams[1]>>>(flag);
   printf("flag=%d\n", value_of(flag));
 }
@@ -177,7 +181,7 @@ int main(int argc, char **argv) {
   else if (name == "crash" || name == "fault") {
     add_one<<<4, 250>>>(zero_on_gpu());
     if (name == "crash") raise(SIGSEGV);
-    write_nowhere<<<1, 1>>>(nullptr);
+    write_nowhere<<<1, 1>>>(reinterpret_cast<int *>(256));
     printf("%s\n", cudaGetErrorName(cudaDeviceSynchronize()));
   } else return 2;
 }
