@@ -142,8 +142,9 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
         let processes = resources::processes(view)?.into_iter().filter(|row| !row.is_bystander).collect();
         sections.add("Processes", &tables::resources::processes(), processes)?;
     }
-    // A profile of counters has none.
-    let has_timeline = devices.iter().any(|row| row.times.is_some());
+    // A profile of counters has no timeline, and lists only the launches that it measured.
+    let lists_all = devices.iter().any(|row| row.times.is_some())
+        || profiles.iter().all(|profile| profile.launches == profile.profiled_launches);
     sections.add_devices(
         devices.into_iter().filter(|row| profiles.is_empty() || row.times.is_some()).collect(),
     )?;
@@ -157,7 +158,7 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
     sections.add(
         &format!("Kernels: {}", units::counted(launches, "launch", "launches")),
         &tables::gpu::kernels(),
-        if has_timeline || profiles.is_empty() { kernels } else { Vec::new() },
+        if lists_all { kernels } else { Vec::new() },
     )?;
     sections.add("Graphs, traced whole", &tables::gpu::graphs(), graphs)?;
     sections.add("Collectives", &tables::gpu::collectives(), collectives)?;
