@@ -2,6 +2,7 @@
 
 use crate::Text;
 
+pub const DURATION: &str = "gpu__time_duration.sum";
 /// A metric of the first profiled launch of a kernel and shape: how often that was launched, profiled or not.
 pub const ALL_LAUNCHES: &str = "gpuscope__launches";
 

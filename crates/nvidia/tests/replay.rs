@@ -8,9 +8,7 @@ use std::mem::offset_of;
 use gpuscope_nvidia::cubin;
 use gpuscope_nvidia::cupti::CallData;
 use gpuscope_nvidia::graph::KernelNodeParams;
-use gpuscope_nvidia::profiler::params::{
-    self, CubinCrc, PlaceSamples, SampleData, SourceOf, StallSamples, attribute,
-};
+use gpuscope_nvidia::profiler::params::{self, PlaceSamples, SampleData, SourceOf, StallSamples, attribute};
 use gpuscope_nvidia::replay::{self, *};
 use gpuscope_test_support::{CudaRelease, cuda_releases};
 
@@ -82,7 +80,6 @@ fn pc_sampling() {
             offsets!(SampleData => "CUpti_PCSamplingData": room => collectNumPcs, samples => totalSamples,
                 dropped => droppedSamples, count => totalNumPcs, remaining => remainingNumPcs, range => rangeId,
                 places => pPcData, foreign_samples => nonUsrKernelsTotalSamples, was_full => hardwareBufferFull),
-            offsets!(CubinCrc => "CUpti_GetCubinCrcParams": cubin_bytes => cubinSize, cubin => cubin, crc => cubinCrc),
             offsets!(SourceOf => "CUpti_GetSassToSourceCorrelationParams": cubin => cubin, function => functionName,
                 cubin_bytes => cubinSize, line => lineNumber, offset => pcOffset, file => fileName, folder => dirName),
             vec![
@@ -90,9 +87,7 @@ fn pc_sampling() {
                 size::<StallSamples>("CUpti_PCSamplingStallReason"),
                 size::<PlaceSamples>("CUpti_PCSamplingPCData"),
                 size::<SampleData>("CUpti_PCSamplingData"),
-                size::<CubinCrc>("CUpti_GetCubinCrcParams"),
                 size::<SourceOf>("CUpti_GetSassToSourceCorrelationParams"),
-                signature("cuptiGetCubinCrc", "CUptiResult", "CUpti_GetCubinCrcParams *"),
                 signature(
                     "cuptiGetSassToSourceCorrelation",
                     "CUptiResult",

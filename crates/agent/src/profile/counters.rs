@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
+use gpuscope_model::measures::DURATION;
 use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::metrics::{self, Evaluator, Plan, sets};
 use gpuscope_nvidia::profiler::{Config, Extent, Profiler, Session};
@@ -14,8 +15,6 @@ use rustc_hash::FxHashMap;
 use super::threads::Adoption;
 use super::turns::Turn;
 use crate::process::Process;
-
-pub const DURATION: &str = "gpu__time_duration.sum";
 
 /// A context, its id in the recording and its device.
 #[derive(Clone, Copy, PartialEq)]

@@ -3,6 +3,7 @@
 //! The program's own launch is always the first pass. Only if that shows that all it changed was saved is it undone
 //! and run again.
 
+use gpuscope_model::measures::DURATION;
 use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::metrics::sets::Set;
 use gpuscope_nvidia::replay::{Cuda, Launch, Memory, SM_COUNT_ATTRIBUTE};
@@ -12,7 +13,7 @@ use gpuscope_spool::profile::{Obstacle, ProfiledLaunch};
 use rustc_hash::FxHashMap;
 
 use super::caches::{Caches, Reader};
-use super::counters::{Counters, DURATION, Place, Purpose};
+use super::counters::{Counters, Place, Purpose};
 use super::memory::{self, Pointer, Reach, Snapshot};
 use super::selection::{Chosen, Task};
 use super::{Profiler, locked, modules};

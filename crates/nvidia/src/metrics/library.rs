@@ -99,11 +99,8 @@ fn function_name<P: Params>() -> &'static str {
 /// # Safety
 /// `text` is null or a C string.
 pub unsafe fn owned(text: *const c_char) -> String {
-    if text.is_null() {
-        return String::new();
-    }
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+    unsafe { crate::cupti::owned_text(text) }.unwrap_or_default()
 }
 
 /// # Safety

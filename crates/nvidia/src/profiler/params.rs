@@ -119,14 +119,6 @@ pub struct SampleData {
 }
 
 #[repr(C)]
-pub struct CubinCrc {
-    pub struct_bytes: usize,
-    pub cubin_bytes: usize,
-    pub cubin: *const u8,
-    pub crc: u64,
-}
-
-#[repr(C)]
 pub struct SourceOf {
     pub struct_bytes: usize,
     pub cubin: *const u8,
@@ -136,15 +128,6 @@ pub struct SourceOf {
     pub offset: u64,
     pub file: *mut c_char,
     pub folder: *mut c_char,
-}
-
-impl Params for CubinCrc {
-    const FUNCTION: &'static str = "cuptiGetCubinCrc\0";
-
-    fn empty() -> Self {
-        // SAFETY: every field is an integer or a raw pointer.
-        Self { struct_bytes: size_of::<Self>(), ..unsafe { std::mem::zeroed() } }
-    }
 }
 
 impl Params for SourceOf {

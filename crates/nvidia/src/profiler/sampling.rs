@@ -23,7 +23,6 @@ const USUAL_CYCLES_PER_NS: f64 = 2.0;
 /// The samples of one instruction.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Place {
-    pub cubin_crc: u64,
     pub function: String,
     pub offset: u64,
     pub stalls: Vec<(String, u32)>,
@@ -35,7 +34,7 @@ pub struct Place {
 struct Buffer {
     data: Box<SampleData>,
     _places: Vec<PlaceSamples>,
-    _stalls: Vec<StallSamples>,
+    stalls: Vec<StallSamples>,
 }
 
 impl Buffer {
@@ -55,7 +54,7 @@ impl Buffer {
             // SAFETY: likewise.
             ..unsafe { std::mem::zeroed() }
         };
-        Self { data: Box::new(data), _places: places, _stalls: stalls }
+        Self { data: Box::new(data), _places: places, stalls }
     }
 
     fn drain_into(&mut self, names: &FxHashMap<u32, String>, found: &mut Vec<Place>) {
@@ -67,7 +66,7 @@ impl Buffer {
                 unsafe { (owned(place.function), copied(place.stalls, place.stall_count)) };
             let named = |one: StallSamples| Some((names.get(&one.stall)?.clone(), one.samples));
             let stalls = stalls.into_iter().filter(|one| one.samples > 0).filter_map(named).collect();
-            Place { cubin_crc: place.cubin_crc, function, offset: place.offset, stalls, source: None }
+            Place { function, offset: place.offset, stalls, source: None }
         }));
     }
 }
@@ -148,7 +147,7 @@ impl Sampling {
         // SAFETY: the context is live.
         unsafe { self.libraries.call(params::StopSampling { context, ..Params::empty() }) }?;
         self.buffer.drain_into(&self.stall_names, &mut found);
-        let mut rest = Buffer::new(self.buffer._stalls.len() / PLACES_AT_ONCE);
+        let mut rest = Buffer::new(self.buffer.stalls.len() / PLACES_AT_ONCE);
         loop {
             // SAFETY: so is the buffer, which has the room that it says.
             unsafe {
@@ -173,13 +172,6 @@ impl Drop for Sampling {
 }
 
 impl Profiler {
-    /// What [`Place::cubin_crc`] is for this cubin.
-    pub fn cubin_crc(self, cubin: &[u8]) -> Result<u64> {
-        let params = params::CubinCrc { cubin: cubin.as_ptr(), cubin_bytes: cubin.len(), ..Params::empty() };
-        // SAFETY: it only reads the cubin, whose size it is given.
-        Ok(unsafe { self.0.call(params) }?.crc)
-    }
-
     /// `None` for code that was built without `-lineinfo`.
     pub fn source_of(self, cubin: &[u8], place: &Place) -> Option<(String, u32)> {
         let function = CString::new(place.function.as_str()).ok()?;

@@ -182,3 +182,17 @@ pub fn nothing_profiled() -> Diagnostic {
     Diagnostic::new(Warning, "nothing_profiled", "No kernel was profiled.")
         .advice("Check that the program launches one that passes --kernel, --launch-skip and --range. `gpuscope record` lists them.")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_running_dcgm_is_named_whatever_the_error() {
+        let holder = Some("nv-hostengine".to_owned());
+        let found =
+            refusal(&Refusal { status: Some(999), is_too_old: false, reason: "error".to_owned(), holder });
+        assert!(found.message.contains("DCGM, which is running as nv-hostengine"), "{found:?}");
+        assert!(format!("{:?}", found.advice).contains("dcgmi profile --pause"), "{found:?}");
+    }
+}

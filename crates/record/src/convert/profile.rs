@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpuscope_model::Text;
 use gpuscope_model::events::{Kernel, Shape, Work};
-use gpuscope_model::measures::{ALL_LAUNCHES, Metric, PcSample, SourceLine};
+use gpuscope_model::measures::{ALL_LAUNCHES, DURATION, Metric, PcSample, SourceLine};
 use gpuscope_nvidia::profiler::sampling::Place;
 use gpuscope_spool::profile::{Obstacle, ProfiledLaunch, Value};
 use gpuscope_store::{PartWriter, Result};
@@ -12,7 +12,6 @@ use rustc_hash::FxHashMap;
 
 use super::sink::{Operation, Sink};
 
-const DURATION: &str = "gpu__time_duration.sum";
 /// If counters are refused, so many traced launches of each kernel and shape stand in for profiled ones.
 const TRACED_LAUNCHES_EACH: u32 = 2;
 const MAX_TRACED_LAUNCHES: usize = 10_000;

@@ -49,14 +49,14 @@ impl Names {
     }
 
     pub fn id_at(&mut self, address: u64) -> u32 {
-        let (symbol, id) =
-            self.by_address.entry(address).or_insert_with(|| (names::UNKNOWN_KERNEL.into(), None));
-        *id.get_or_insert_with(|| {
-            *self.ids.entry(symbol.clone()).or_insert_with(|| {
-                self.symbols.push(symbol.clone());
-                self.symbols.len() as u32 - 1
-            })
-        })
+        let symbol = match self.by_address.get(&address) {
+            Some(&(_, Some(id))) => return id,
+            Some((symbol, None)) => symbol.clone(),
+            None => names::UNKNOWN_KERNEL.into(),
+        };
+        let id = self.id_of(&symbol);
+        self.by_address.insert(address, (symbol, Some(id)));
+        id
     }
 
     fn row(&self, name_id: u32) -> KernelName {
