@@ -96,15 +96,29 @@ fn start(settings: &'static Settings) -> Option<Process> {
     }
 }
 
-/// The spool gets its name only when it says whose it is.
-fn create_log(hidden: &Path, spool: &Path, first_event: ProcessStart) -> io::Result<log::Writer> {
-    // The recorder removes the empty folders above when its command ends, but descendants may live on.
-    for folder in hidden.ancestors().take(3).collect::<Vec<_>>().into_iter().rev() {
-        match fs::create_dir(folder) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
+/// The recorder removes the two empty folders above a spool when its command ends, but descendants may live on.
+/// That can fall between two of these steps.
+fn create_folders(spool: &Path, mut create: impl FnMut(&Path) -> io::Result<()>) -> io::Result<()> {
+    const RETRIES: usize = 8;
+    let folders: Vec<&Path> = spool.ancestors().take(3).collect();
+    let mut attempt = || {
+        folders.iter().rev().try_for_each(|folder| match create(folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            outcome => outcome,
+        })
+    };
+    for _ in 0..RETRIES {
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            outcome => return outcome,
         }
     }
+    attempt()
+}
+
+/// The spool gets its name only when it says whose it is.
+fn create_log(hidden: &Path, spool: &Path, first_event: ProcessStart) -> io::Result<log::Writer> {
+    create_folders(hidden, |folder| fs::create_dir(folder))?;
     let mut log = log::Writer::create(hidden)?;
     log.note_seen(first_event.time_ns);
     log.append(&Event::ProcessStart(first_event));
@@ -144,4 +158,33 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
             process.log.note_exit(status as u8);
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spool_is_made_wherever_the_recorder_tidies_up() {
+        for tidy_before_step in 0..3 {
+            let root = tempfile::tempdir().unwrap();
+            let spool = root.path().join("spool/0/.7");
+            let mut steps = 0..;
+            let create = |folder: &Path| {
+                if steps.next() == Some(tidy_before_step) {
+                    spool.ancestors().skip(1).take(2).for_each(|empty| drop(fs::remove_dir(empty)));
+                }
+                fs::create_dir(folder)
+            };
+            create_folders(&spool, create).unwrap();
+            assert!(spool.is_dir());
+        }
+    }
+
+    #[test]
+    fn a_removed_recording_stays_removed() {
+        let root = tempfile::tempdir().unwrap();
+        let outcome = create_folders(&root.path().join("gone/spool/0/.7"), |folder| fs::create_dir(folder));
+        assert_eq!(outcome.unwrap_err().kind(), io::ErrorKind::NotFound);
+    }
 }
