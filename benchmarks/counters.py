@@ -106,6 +106,11 @@ def beside_ncu(bench: Bench, rounds: int) -> None:
     ]
     worst = max(abs(one - other) for one, other in pairs(names))
     bench.check(f"the speed of light is within 3 points (at worst {worst:.1f})", worst <= 3)
+    l1_pairs = zip(
+        pairs(["l1tex__throughput.avg.pct_of_peak_sustained_active"]), pairs([DURATION]), strict=True
+    )
+    for (one, other), (_, duration_ns) in l1_pairs:
+        print(f"L1 of a kernel of {duration_ns / 1e3:.0f} us: {one:.1f}% against {other:.1f}%")
 
 
 def faults(bench: Bench, _rounds: int) -> None:
@@ -174,7 +179,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep the profiles there")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(arguments.gpuscope, arguments.keep or Path(scratch), Path(scratch))
+        bench = Bench(arguments.gpuscope, arguments.keep or Path(scratch, "profiles"), Path(scratch))
         bench.folder.mkdir(parents=True, exist_ok=True)
         output_of(
             ["make", "-j", "-C", str(SOURCES), f"BUILD={scratch}", f"{scratch}/kernels", f"{scratch}/slips"]

@@ -12,6 +12,7 @@ from pathlib import Path
 WATCH = [sys.executable, str(Path(__file__).with_name("watch.py"))]
 
 Figures = dict[str, float]
+Contenders = dict[str, Callable[[], Figures]]
 
 
 def output_of(command: Sequence[str]) -> str:
@@ -28,13 +29,14 @@ def measure(command: Sequence[str]) -> Figures:
     end_ns = time.time_ns()
     figures = {name: float(value) for name, value in re.findall(r"\b(\w+)=(\d+)\b", printed)}
     if "exit_ns" in figures:
-        figures["after_exit_s"] = (end_ns - figures.pop("exit_ns")) / 1e9
+        exit_ns = figures.pop("exit_ns")
+        figures["run_s"], figures["after_exit_s"] = (exit_ns - start_ns) / 1e9, (end_ns - exit_ns) / 1e9
         figures["peak_mb"] = figures.pop("peak_kib") * 1024 / 1e6
     return figures | {"wall_s": (end_ns - start_ns) / 1e9}
 
 
-def take_turns(rounds: int, contenders: dict[str, Callable[[], Figures]]) -> dict[str, Figures]:
-    """Medians over the rounds. Each round starts with another contender."""
+def all_turns(rounds: int, contenders: Contenders) -> dict[str, dict[str, list[float]]]:
+    """Each figure of each round. Each round starts with another contender."""
     names = list(contenders)
     samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in names}
     for turn in range(rounds):
@@ -47,7 +49,28 @@ def take_turns(rounds: int, contenders: dict[str, Callable[[], Figures]]) -> dic
             )
             for key, value in figures.items():
                 samples[name][key].append(value)
-    return {name: {key: statistics.median(values) for key, values in samples[name].items()} for name in names}
+    return samples
+
+
+def take_turns(rounds: int, contenders: Contenders) -> dict[str, Figures]:
+    """Medians over the rounds."""
+    return {
+        name: {key: statistics.median(values) for key, values in figures.items()}
+        for name, figures in all_turns(rounds, contenders).items()
+    }
+
+
+def compare_rounds(what: str, ours: Sequence[float], peer: Sequence[float], target: str) -> None:
+    """For a difference below the machine's drift: the median of the ratios within each round."""
+    ratios = sorted(one / other for one, other in zip(ours, peer, strict=True))
+    # The sign test's interval, which holds the true median 95 times in 100.
+    outside = max(0, int((len(ratios) - 1.96 * len(ratios) ** 0.5) / 2))
+    interval = f"{ratios[outside]:.3f} to {ratios[-1 - outside]:.3f}"
+    print(
+        f"{what}: ratio {statistics.median(ratios):.3f} ({interval}) to {statistics.median(peer):.4g}",
+        f"(target: {target})",
+        flush=True,
+    )
 
 
 def compare(what: str, ours: float, peer: float, target: str) -> None:

@@ -102,6 +102,9 @@ def memory(tools: Tools, _rounds: int) -> None:
 
 def train(tools: Tools, rounds: int) -> None:
     command = [*WATCH, sys.executable, str(SOURCES / "train.py")]
+    # An installation without compiled modules would compile PyTorch at each start.
+    os.environ.update(PYTHONPYCACHEPREFIX=str(tools.scratch / "python"), PYTHONDONTWRITEBYTECODE="")
+    output_of(command)
     found = take_turns(
         rounds,
         {

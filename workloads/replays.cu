@@ -8,8 +8,10 @@
 #include "check.h"
 
 __device__ int in_module;
+__constant__ int step;
 
 __global__ void add_one(int *counter) { atomicAdd(counter, 1); }
+__global__ void add_step(int *counter) { atomicAdd(counter, step); }
 __global__ void add_to_module() { atomicAdd(&in_module, 1); }
 __global__ void add_to_host(int *counter) { atomicAdd_system(counter, 1); }
 __global__ void add_to_managed(int *counter) { atomicAdd(counter, 1); }
@@ -22,6 +24,10 @@ __global__ void wait_for_flag(volatile int *flag) {
 __global__ void ncclDevKernel_AllReduce(int *counter) { atomicAdd(counter, 1); }
 __global__ void write_nowhere(int *nowhere) { *nowhere = 1; }
 __global__ void scale(float *values) { values[blockIdx.x * blockDim.x + threadIdx.x] *= 2; }
+template <int NAME>
+__global__ void repeat(volatile int *counter, const int *turns) {
+  for (int turn = *turns; turn > 0; turn--) *counter += 1;
+}
 
 template <typename Value = int>
 static Value *zero_on_gpu(size_t bytes = sizeof(Value)) {
@@ -123,6 +129,53 @@ static void graph() {
   printf("counter=%d\n", value_of(counter));
 }
 
+// Each kernel does as much work as the node before it says, so a node that is left out shows in its counts.
+static void graph_copies() {
+  int *counter = zero_on_gpu(), *turns = zero_on_gpu(), *source = zero_on_gpu(), *host = zero_on_host();
+  const int many = 100000;
+  CHECK(cudaMemcpy(source, &many, sizeof many, cudaMemcpyDefault));
+  cudaStream_t stream;
+  cudaGraph_t captured;
+  cudaGraphExec_t exec;
+  CHECK(cudaStreamCreate(&stream));
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  CHECK(cudaMemsetAsync(turns, 0, sizeof *turns, stream));
+  CHECK(cudaMemset2DAsync(turns, 2, 1, 2, 1, stream));
+  repeat<0><<<1, 1, 0, stream>>>(counter, turns);
+  CHECK(cudaMemcpyAsync(turns, source, sizeof *turns, cudaMemcpyDefault, stream));
+  repeat<1><<<1, 1, 0, stream>>>(counter, turns);
+  CHECK(cudaMemcpyAsync(host, counter, sizeof *host, cudaMemcpyDefault, stream));
+  add_one<<<1, 1, 0, stream>>>(counter);
+  CHECK(cudaStreamEndCapture(stream, &captured));
+  CHECK(cudaGraphInstantiate(&exec, captured));
+  for (int replay = 0; replay < 3; replay++) {
+    CHECK(cudaGraphLaunch(exec, stream));
+    printf("counter=%d", value_of(counter));
+    printf(" host=%d\n", *host);
+  }
+}
+
+// The graph leaves a constant at 3, and part of it would leave it lower.
+static void graph_constants() {
+  int *counter = zero_on_gpu(), *steps = zero_on_gpu<int>(3 * sizeof(int));
+  const int values[] = {1, 2, 3};
+  CHECK(cudaMemcpy(steps, values, sizeof values, cudaMemcpyDefault));
+  cudaStream_t stream;
+  cudaGraph_t captured;
+  cudaGraphExec_t exec;
+  CHECK(cudaStreamCreate(&stream));
+  CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  for (int round = 0; round < 3; round++) {
+    CHECK(cudaMemcpyToSymbolAsync(step, steps + round, sizeof step, 0, cudaMemcpyDeviceToDevice, stream));
+    add_step<<<1, 1, 0, stream>>>(counter);
+  }
+  CHECK(cudaStreamEndCapture(stream, &captured));
+  CHECK(cudaGraphInstantiate(&exec, captured));
+  CHECK(cudaGraphLaunch(exec, stream));
+  add_step<<<1, 100, 0, stream>>>(counter);
+  printf("counter=%d\n", value_of(counter));
+}
+
 static void loop() {
   int *counter = zero_on_gpu();
   float *values = zero_on_gpu<float>(64 << 20);
@@ -174,6 +227,8 @@ int main(int argc, char **argv) {
   else if (name == "pageable") pageable();
   else if (name == "threads") threads();
   else if (name == "graph") graph();
+  else if (name == "graph_copies") graph_copies();
+  else if (name == "graph_constants") graph_constants();
   else if (name == "loop") loop();
   else if (name == "small") small();
   else if (name == "resident") resident();

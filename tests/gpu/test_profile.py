@@ -12,7 +12,9 @@ from pathlib import Path
 import test_record
 from test_record import GPUSCOPE, MIB, SOURCES, ZOO, needs
 
-KERNELS, REPLAYS = (str(Path(os.environ["WORKLOADS"]) / name) for name in ["kernels", "replays"])
+KERNELS, HALVES, REPLAYS = (
+    str(Path(os.environ["WORKLOADS"]) / name) for name in ["kernels", "halves", "replays"]
+)
 INSTRUCTIONS = "smsp__inst_executed.sum"
 QUICK = ["--metrics", f"{INSTRUCTIONS},dram__bytes_read.sum,lts__t_sector_hit_rate.pct"]
 
@@ -49,6 +51,18 @@ class Figures(Case):
         self.assertEqual(counters["fma_chain"]["flops"] // 10**8, 2 * 17_716_740_096 // 10**8)
         # The kernel before it leaves a cache full of lines to write back.
         self.assertLess(metrics["fma_chain"]["dram__bytes_write.sum"], MIB)
+
+    def test_fp16(self):
+        self.record(HALVES, flags=["--set", "full"])
+        points = {row["short_name"]: row for row in self.table("roofline") if row["precision"] == "fp16"}
+        self.assertEqual(set(points), {"half_chain", "half_axpy"})
+        # Kernels of 5 us ran at the clock of the long one.
+        clocks = [row["value"] for row in self.table("sections") if row["figure"] == "sm_hz"]
+        self.assertLess(max(clocks) / min(clocks), 1.03, clocks)
+        self.assertEqual(points["half_axpy"]["flops"], 4 * 4224 * 256)
+        self.assertAlmostEqual(points["half_chain"]["flops"] / (4 * 17_716_740_096), 1, delta=0.001)
+        busy_pct = self.table("counters", "short_name")["half_chain"]["compute_pct"]
+        self.assertAlmostEqual(points["half_chain"]["roof_pct"], busy_pct, delta=3)
 
     def test_warm_caches(self):
         read_bytes = []
@@ -93,6 +107,12 @@ class Choosing(Case):
         self.assertEqual(self.measured(), {"add_one": 2, "scale": 2, "add_to_module": 2})
         self.assertAlmostEqual(self.metrics()["scale"]["dram__bytes_read.sum"], 64 * MIB, delta=MIB)
 
+    def test_copies_and_memsets_in_a_graph(self):
+        stores = "smsp__inst_executed_op_global_st.sum"
+        self.profile_unharmed(REPLAYS, "graph_copies", flags=["--metrics", stores])
+        found = {name: values.get(stores) for name, values in self.metrics().items()}
+        self.assertEqual(found, {"repeat<0>": 257, "repeat<1>": 100_000, "add_one": 0}, self.stderr)
+
     def test_two_contexts_and_dynamic_parallelism(self):
         self.record(ZOO, flags=[*QUICK, "--launches-each", "1"])
         self.assertEqual(set(self.measured()), {*test_record.ZOO_SPIN_US, "scale<float, 3>"}, self.stderr)
@@ -121,6 +141,11 @@ class NoHarm(Case):
         self.profile_unharmed(REPLAYS, "memories")
         self.assertEqual(set(self.measured()) - {"say"}, {"add_to_module", "add_to_managed", "add_to_pool"})
         self.assertIn("Each launch of say gave one pass", " ".join(self.stderr.split()))
+
+    def test_a_graph_that_copies_to_a_constant(self):
+        self.profile_unharmed(REPLAYS, "graph_constants")
+        self.assertEqual(self.stdout, "counter=306\n")
+        self.assertIn("it copies to constants", " ".join(self.stderr.split()))
 
     def test_pageable_memory(self):
         self.profile_unharmed(REPLAYS, "pageable")

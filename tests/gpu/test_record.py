@@ -14,7 +14,7 @@ from pathlib import Path
 
 GPUSCOPE = os.environ["GPUSCOPE"]
 ZOO, STORM, EDGES = (str(Path(os.environ["WORKLOADS"]) / name) for name in ["zoo", "storm", "edges"])
-FAULTS = str(Path(os.environ["WORKLOADS"]) / "faults")
+FAULTS, AXPY_MPI = (str(Path(os.environ["WORKLOADS"]) / name) for name in ["faults", "axpy_mpi"])
 SOURCES = Path(__file__).resolve().parents[2] / "workloads"
 TIMEOUT_S = 40
 MIB = 1 << 20
@@ -275,6 +275,18 @@ class Jobs(Case):
             )
             self.assertEqual(self.stderr.count("Kernels: 50 launches"), 1)
 
+    @unittest.skipUnless(Path(AXPY_MPI).exists(), "axpy_mpi is not built")
+    def test_one_report_has_cpu_mpi_kernels_and_energy(self):
+        self.record("mpirun", "--allow-run-as-root", "-n", "2", AXPY_MPI)
+        self.assertEqual((self.stdout, self.counts()), ("total=6\n", {"axpy": 2}))
+        for section in ["2 ranks", "CPU samples", "MPI calls", "Kernels: 2 launches", "\nEnergy"]:
+            self.assertIn(section, self.stderr)
+        reduce = self.table("mpi", "name")["MPI_Reduce"]
+        self.assertEqual((reduce["count"], reduce["bytes"]), (2, 8))
+        self.assertEqual([bool(row["gpu"] and row["cuda_ns"]) for row in self.table("ranks")], [True, True])
+        [gpu] = [row for row in self.table("energy") if row["used"]]
+        self.assertTrue(10 < gpu["mean_watts"] < 1500, gpu)
+
     @needs("cupy")
     def test_multiprocessing(self):
         for method in ["fork", "spawn"]:
@@ -308,6 +320,8 @@ class Jobs(Case):
         self.assertEqual(self.table("loops")[0]["steps"], 220)
         finding = self.table("findings")[0]
         self.assertEqual((finding["rule"], finding["range"]), ("launch_bound", "step"))
+        self.assertTrue(any((row["file"] or "").endswith("train.py") for row in self.table("lines")))
+        self.assertTrue(any(row["function"] for row in self.table("gaps")))
         self.assert_problems()
 
     @needs("torch")

@@ -170,6 +170,14 @@ class Readers(unittest.TestCase):
             copies, [(0, kind, 16 << 20) for kind in ["device_to_host", "host_to_device", "memset"]]
         )
 
+    def test_the_documented_dask_query(self):
+        (script,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/clusters.md").read_text(), re.DOTALL)
+        run, found = Path(self.enterContext(tempfile.TemporaryDirectory()), "run"), {}
+        output_of(Path(GPUSCOPE).with_name("examples") / "many_kernels", run, 8 * 400, "host", 8)
+        exec(script.replace('"run/', f'"{run}/'), found)
+        expected = {row["rank"]: row["compute_ns"] for row in rows("report", run, "--table", "devices")}
+        self.assertEqual((len(expected), found["by_rank"].to_dict()), (8, expected))
+
     def test_pandas_and_duckdb_read_every_table(self):
         run = self.folder / "run"
         output_of(GPUSCOPE, "import", TRACES, "-o", run)

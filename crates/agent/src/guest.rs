@@ -10,6 +10,7 @@ use gpuscope_spool::event::{Event, Trouble};
 static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
 
 /// Runs agent code on behalf of foreign code. After a panic, anywhere, it runs nothing more.
+#[inline]
 pub fn enter<T: Default>(body: impl FnOnce() -> T) -> T {
     static SILENCE: Once = Once::new();
     if HAS_PANICKED.load(Ordering::Relaxed) {
@@ -25,8 +26,11 @@ pub fn enter<T: Default>(body: impl FnOnce() -> T) -> T {
     let value = outcome.unwrap_or_else(|payload| {
         HAS_PANICKED.store(true, Ordering::Relaxed);
         let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
-        let note = Event::Trouble(Trouble::Panic(text.unwrap_or_default().to_owned()));
-        let _ = panic::catch_unwind(|| crate::process::started().map(|process| process.log.append(&note)));
+        let text = text.unwrap_or_default().to_owned();
+        let _ = panic::catch_unwind(|| match crate::process::started() {
+            Some(process) => process.log.append(&Event::Trouble(Trouble::Panic(text))),
+            None => crate::host::note_panic(text),
+        });
         T::default()
     });
     // SAFETY: as above, on the same thread.

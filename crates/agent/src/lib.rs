@@ -1,17 +1,17 @@
-//! The library that `gpuscope record` has the CUDA driver and NVTX load into a program.
+//! The library that `gpuscope record` preloads into a program, and that the CUDA driver and NVTX call into.
 //!
 //! It is a guest there, so:
 //! - it does no analysis and writes nothing to stdout;
 //! - every entry point runs under [`guest::enter`], which keeps `errno` and stops a panic;
-//! - it installs no signal handler, and except to [`profile`] keeps no descriptor open and never waits for the GPU;
+//! - it installs no signal handler but the [`host`] sampler's, and except to [`profile`] keeps no descriptor open and never waits for the GPU;
 //! - it never calls CUPTI in a forked child, nor while it holds a lock that CUPTI's callbacks take;
 //! - on any failure it switches itself off and leaves a note in the spool.
 
 mod buffers;
 mod callbacks;
-mod clock;
 mod flusher;
 mod guest;
+mod host;
 mod nvtx;
 mod process;
 mod profile;
@@ -23,6 +23,7 @@ mod window;
 use std::ffi::c_int;
 
 use gpuscope_nvidia::nvtx::GetExportTable;
+use gpuscope_spool::clock;
 
 /// The driver calls this while CUDA initialises. Any other result could fail the program's `cuInit`.
 #[unsafe(no_mangle)]

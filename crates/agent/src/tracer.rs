@@ -73,7 +73,8 @@ pub fn start() {
 }
 
 fn claim_cupti(settings: &Settings) -> Result<(PathBuf, Cupti), Trouble> {
-    let mapped = locate::mapped_files();
+    let mut mapped = locate::mapped_files();
+    mapped.extend(settings.recorder_path.iter().map(PathBuf::from));
     let candidates: Box<dyn Iterator<Item = PathBuf>> = match &settings.cupti {
         Some(path) => Box::new([path.into()].into_iter()),
         // Counters need a CUPTI as new as the driver, whichever the program has. One that is too new fails to start.

@@ -7,10 +7,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use gpuscope_spool::event::{Event, Trouble};
+use gpuscope_spool::host::Gate;
 use gpuscope_spool::settings::{ProfilerCalls, WindowChoice};
 
 use crate::process::Process;
-use crate::{clock, tracer};
+use crate::{clock, host, tracer};
 
 pub struct State {
     is_open: bool,
@@ -42,10 +43,7 @@ pub struct Window {
 impl Window {
     pub fn new(choice: &'static WindowChoice) -> Self {
         let profiler_on = choice.profiler_calls != ProfilerCalls::Wait;
-        // With only the clock to go by, all processes share one window.
-        let by_clock = profiler_on && choice.range.is_none();
-        let start_ns = choice.origin_ns.saturating_add(choice.delay_ns);
-        let deadline_ns = choice.duration_ns.filter(|_| by_clock).map(|ns| start_ns.saturating_add(ns));
+        let deadline_ns = Some(choice.first_gate().deadline_ns).filter(|&ns| ns < i64::MAX);
         let state = State {
             is_open: false,
             open_ranges: 0,
@@ -96,6 +94,7 @@ impl Window {
             return process.note(Trouble::LateProfilerStart);
         }
         process.log.append(&Event::WindowRestarted { time_ns: now_ns });
+        host::restart(now_ns);
         tracer::current().and_then(|tracer| tracer.profiler.as_ref()).inspect(|profiler| profiler.restart());
         state.deadline_ns =
             self.choice.duration_ns.filter(|_| state.is_open).map(|ns| now_ns.saturating_add(ns));
@@ -110,13 +109,11 @@ impl Window {
         if std::mem::take(&mut state.wants_restart) {
             self.restart(process, &mut state, now_ns);
         }
-        let earliest_ns = self.choice.origin_ns.saturating_add(self.choice.delay_ns);
-        // Another host's clock may be behind the recorder's, which must not open a hole without a delay.
-        let is_due = self.choice.delay_ns == 0 || now_ns >= earliest_ns;
-        let should_be_open = is_due
-            && state.deadline_ns.is_none_or(|deadline_ns| now_ns < deadline_ns)
-            && state.profiler_on
-            && (self.choice.range.is_none() || state.open_ranges > 0);
+        let earliest_ns = self.choice.first_gate().earliest_ns;
+        let is_due = now_ns >= earliest_ns;
+        let is_asked_for = state.profiler_on && (self.choice.range.is_none() || state.open_ranges > 0);
+        let should_be_open =
+            is_due && is_asked_for && state.deadline_ns.is_none_or(|deadline_ns| now_ns < deadline_ns);
 
         if should_be_open {
             self.closed_ns.store(i64::MAX, Ordering::Relaxed);
@@ -141,5 +138,6 @@ impl Window {
         let next_ns = if is_due { Some(deadline_ns).filter(|&ns| ns > now_ns) } else { Some(earliest_ns) };
         self.next_change_ns.store(next_ns.unwrap_or(i64::MAX), Ordering::Relaxed);
         self.deadline_ns.store(deadline_ns, Ordering::Relaxed);
+        host::set_gate(now_ns, Gate { is_open: is_asked_for, earliest_ns, deadline_ns });
     }
 }

@@ -1,16 +1,17 @@
-//! Collective kernels and MPI calls.
+//! Collective kernels.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gpuscope_model::Text;
 use gpuscope_model::events::Collective;
-use gpuscope_model::host::MpiCall;
-use gpuscope_store::Result;
+use gpuscope_store::{Part, Result};
+use serde::{Deserialize, Serialize};
 
+use crate::summary::Summary;
 use crate::{Name, Total, View};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Traffic {
     pub total: Total,
     /// `None` if no size is known.
@@ -18,9 +19,13 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    fn add(&mut self, duration_ns: Option<i64>, bytes: Option<u64>) {
-        self.total.add(duration_ns);
-        self.bytes = self.bytes.into_iter().chain(bytes).reduce(u64::saturating_add);
+    pub(crate) fn add(&mut self, duration_ns: Option<i64>, bytes: Option<u64>) {
+        self.merge(Self { total: Total::of(1, duration_ns), bytes });
+    }
+
+    pub(crate) fn merge(&mut self, other: Self) {
+        self.total.merge(other.total);
+        self.bytes = self.bytes.into_iter().chain(other.bytes).reduce(u64::saturating_add);
     }
 }
 
@@ -32,18 +37,37 @@ pub struct CollectiveRow {
     pub traffic: Traffic,
 }
 
-pub fn collectives(view: &View) -> Result<Vec<CollectiveRow>> {
-    let mut groups: BTreeMap<(usize, Option<Text>, Option<u32>), Traffic> = BTreeMap::new();
-    for part in view.parts() {
+/// By name id, operation and the size of the group.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Collectives(BTreeMap<(u32, Option<Text>, Option<u32>), Traffic>);
+
+impl Summary for Collectives {
+    const NAME: &'static str = "collectives";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        let mut groups = Self(BTreeMap::new());
         part.all_columns::<Collective>()?.for_each(|row| {
-            let kind = view.kind_index(part).of(row.name_id);
-            let is_named = view.kernel_kinds[kind].passes_filter
-                || row.operation.as_ref().is_some_and(|name| view.filter.keeps_name(name));
-            if is_named && view.keeps_work(&row.work) {
-                let traffic = groups.entry((kind, row.operation.clone(), row.group_size)).or_default();
+            if view.keeps_work(&row.work) {
+                let traffic =
+                    groups.0.entry((row.name_id, row.operation.clone(), row.group_size)).or_default();
                 traffic.add(row.work.duration_ns, row.in_bytes.max(row.out_bytes));
             }
         })?;
+        Ok(groups)
+    }
+}
+
+pub fn collectives(view: &View) -> Result<Vec<CollectiveRow>> {
+    let mut groups: BTreeMap<(usize, Option<Text>, Option<u32>), Traffic> = BTreeMap::new();
+    for part in view.parts().filter(|part| part.row_count::<Collective>() > 0) {
+        for ((name_id, operation, group_size), traffic) in view.summary::<Collectives>(part)?.0 {
+            let kind = view.kind_index(part).of(name_id);
+            if view.kernel_kinds[kind].passes_filter
+                || operation.as_ref().is_some_and(|name| view.filter.keeps_name(name))
+            {
+                groups.entry((kind, operation, group_size)).or_default().merge(traffic);
+            }
+        }
     }
     let row = |((kind, operation, group_size), traffic): ((usize, _, _), _)| CollectiveRow {
         kernel: view.kernel_kinds[kind].name.clone(),
@@ -53,19 +77,5 @@ pub fn collectives(view: &View) -> Result<Vec<CollectiveRow>> {
     };
     let mut rows: Vec<_> = groups.into_iter().map(row).collect();
     rows.sort_by_key(|row| Reverse(row.traffic.total.total_ns()));
-    Ok(rows)
-}
-
-pub fn mpi(view: &View) -> Result<Vec<(Text, Traffic)>> {
-    let mut by_name: BTreeMap<Text, Traffic> = BTreeMap::new();
-    for part in view.parts() {
-        part.all_columns::<MpiCall>()?.for_each(|call| {
-            if view.keeps_time(call.start_ns) {
-                by_name.entry(call.name.clone()).or_default().add(call.duration_ns, call.bytes);
-            }
-        })?;
-    }
-    let mut rows: Vec<_> = by_name.into_iter().filter(|(name, _)| view.filter.keeps_name(name)).collect();
-    rows.sort_by_key(|(_, traffic)| Reverse(traffic.total.total_ns()));
     Ok(rows)
 }

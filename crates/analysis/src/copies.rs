@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuscope_model::Keyword;
 use gpuscope_model::events::{CopyKind, MemoryKind, Transfer};
-use gpuscope_store::Result;
+use gpuscope_store::{Part, Result};
+use serde::{Deserialize, Serialize};
 
+use crate::summary::Summary;
 use crate::{Total, View};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct CopyRow {
     pub kind: CopyKind,
     pub total: Total,
@@ -41,27 +43,56 @@ impl CopyRow {
         }
     }
 
+    fn merge(&mut self, other: Self) {
+        let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
+        self.total.merge(other.total);
+        (self.bytes, self.pageable_bytes) =
+            (sum(self.bytes, other.bytes), sum(self.pageable_bytes, other.pageable_bytes));
+        self.sources.extend(other.sources);
+        self.destinations.extend(other.destinations);
+        self.measured = (
+            self.measured.0.saturating_add(other.measured.0),
+            self.measured.1.saturating_add(other.measured.1),
+        );
+    }
+
     pub fn bytes_per_s(&self) -> Option<u64> {
         let (bytes, duration_ns) = self.measured;
         (duration_ns > 0).then(|| (bytes as f64 * 1e9 / duration_ns as f64) as u64)
     }
 }
 
-pub fn copies(view: &View) -> Result<Vec<CopyRow>> {
-    let mut by_kind: BTreeMap<CopyKind, CopyRow> = BTreeMap::new();
-    for part in view.parts() {
-        let columns = view.work_columns(&["kind", "duration_ns", "bytes", "source", "destination"]);
-        part.rows::<Transfer>(&columns)?.for_each(|copy| {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Copies(BTreeMap<CopyKind, CopyRow>);
+
+impl Copies {
+    fn row(&mut self, kind: CopyKind) -> &mut CopyRow {
+        self.0.entry(kind).or_insert_with(|| CopyRow { kind, ..CopyRow::default() })
+    }
+}
+
+impl Summary for Copies {
+    const NAME: &'static str = "copies";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        let (mut copies, columns) =
+            (Self::default(), ["kind", "duration_ns", "bytes", "source", "destination"]);
+        part.rows::<Transfer>(&view.work_columns(&columns))?.for_each(|copy| {
             if view.keeps_work(&copy.work) {
-                by_kind
-                    .entry(copy.kind)
-                    .or_insert_with(|| CopyRow { kind: copy.kind, ..CopyRow::default() })
-                    .add(copy);
+                copies.row(copy.kind).add(copy);
             }
         })?;
+        Ok(copies)
+    }
+}
+
+pub fn copies(view: &View) -> Result<Vec<CopyRow>> {
+    let mut all = Copies::default();
+    for part in view.parts().filter(|part| part.row_count::<Transfer>() > 0) {
+        view.summary::<Copies>(part)?.0.into_values().for_each(|some| all.row(some.kind).merge(some));
     }
     let mut rows: Vec<_> =
-        by_kind.into_values().filter(|row| view.filter.keeps_name(row.kind.as_str())).collect();
+        all.0.into_values().filter(|row| view.filter.keeps_name(row.kind.as_str())).collect();
     rows.sort_by_key(|row| Reverse(row.total.total_ns()));
     Ok(rows)
 }

@@ -6,6 +6,7 @@ use gpuscope_model::Text;
 use gpuscope_model::resources::{Device, Process};
 use gpuscope_model::windows::Windows;
 use gpuscope_store::{Part, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::work::{self, By, What};
 use crate::{Lane, View};
@@ -20,7 +21,7 @@ pub struct DeviceRow<'a> {
     pub times: Option<DeviceTimes>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceTimes {
     /// When the first operation started.
     pub start_ns: i64,
@@ -112,24 +113,22 @@ impl Usage {
         self.kernels.add(start_ns, end_ns);
     }
 
-    pub fn into_row(self, lane: Lane<'_>) -> Result<DeviceRow<'_>> {
-        let Device { name, uuid, .. } = lane.gpu()?;
-        let times = self.start_ns.map(|start_ns| DeviceTimes {
+    pub fn times(&self) -> Option<DeviceTimes> {
+        self.start_ns.map(|start_ns| DeviceTimes {
             start_ns,
             busy_ns: self.busy.length_ns,
             idle_ns: self.idle_ns,
             compute_ns: self.compute.length_ns,
             communication_ns: self.communication.length_ns,
             overlap_ns: self.communication.length_ns - (self.kernels.length_ns - self.compute.length_ns),
-        });
-        Ok(DeviceRow {
-            process: &lane.part.process,
-            device: lane.device,
-            name,
-            uuid,
-            operations: self.operations,
-            times,
         })
+    }
+}
+
+impl<'a> DeviceRow<'a> {
+    pub(crate) fn of(lane: Lane<'a>, operations: u64, times: Option<DeviceTimes>) -> Result<Self> {
+        let Device { name, uuid, .. } = lane.gpu()?;
+        Ok(Self { process: &lane.part.process, device: lane.device, name, uuid, operations, times })
     }
 }
 
@@ -162,7 +161,7 @@ pub fn devices<'a>(view: &View<'a>) -> Result<Vec<DeviceRow<'a>>> {
     for part in view.parts() {
         for (device, mut usage) in usage_by_device(view, part)? {
             usage.start_ns = usage.start_ns.map(|start_ns| view.since_start_ns(start_ns));
-            rows.push(usage.into_row(Lane { part, device })?);
+            rows.push(DeviceRow::of(Lane { part, device }, usage.operations, usage.times())?);
         }
     }
     Ok(rows)

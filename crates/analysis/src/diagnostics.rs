@@ -2,8 +2,10 @@
 
 use gpuscope_model::diagnostic::Diagnostic;
 use gpuscope_model::diagnostic::Severity::{Error, Note, Warning};
+use gpuscope_model::host::Usage;
 use gpuscope_model::ranks::RankSet;
 use gpuscope_model::resources::Ending;
+use gpuscope_model::units;
 use gpuscope_store::manifest::Command;
 use gpuscope_store::{Recording, Result};
 
@@ -46,13 +48,21 @@ fn of_command(command: &Command) -> impl Iterator<Item = Diagnostic> {
     ending.into_iter().chain(replaced)
 }
 
-fn of_recording(recording: &Recording) -> Option<Diagnostic> {
-    if recording.parts.is_empty() {
+fn no_cuda(recording: &Recording) -> Option<Diagnostic> {
+    if recording.parts.iter().all(|part| part.process.is_host_only()) {
+        let has_host_work = recording.parts.iter().any(|part| part.row_count::<Usage>() > 0);
         let advice = "If it should have: check that it finds a GPU, and that nothing on the way \
                       (sudo, ssh, a container) drops its environment. Put gpuscope inside those.";
-        let nothing = Diagnostic::new(Warning, "no_cuda", "No process used CUDA or NVTX.").advice(advice);
+        let nothing = match has_host_work {
+            true => Diagnostic::new(Note, "no_cuda", "No process used CUDA or NVTX."),
+            false => Diagnostic::new(Warning, "no_cuda", "No process used CUDA or NVTX.").advice(advice),
+        };
         return recording.notes.is_empty().then_some(nothing);
     }
+    None
+}
+
+fn missing_ranks(recording: &Recording) -> Option<Diagnostic> {
     let processes =
         || recording.parts.iter().map(|part| &part.process).filter(|process| process.rank_count.is_some());
     let rank_count = processes().filter_map(|process| process.rank_count).max()?;
@@ -64,18 +74,71 @@ fn of_recording(recording: &Recording) -> Option<Diagnostic> {
             return Diagnostic::new(Note, "missing_ranks", message).count(silent.len());
         }
         let message = format!("Nothing was recorded of {} of {rank_count}.", silent.labelled());
-        let advice = "Such a rank uses no CUDA, or its host cannot see the recording's folder or gpuscope's \
+        let advice = "Such a rank did nothing, or its host cannot see the recording's folder or gpuscope's \
                       variables. Record to a shared folder, and put `gpuscope record` inside the launcher.";
         Diagnostic::new(Warning, "missing_ranks", message).advice(advice).count(silent.len())
+    })
+}
+
+/// How well the hosts' clocks agree now, if any was set by another.
+pub fn describe_alignment(recording: &Recording) -> Option<String> {
+    let (reference, others) = recording.clocks.split_first()?;
+    let aligned = || others.iter().filter_map(|clock| clock.alignment);
+    let offset_ns = aligned().map(|found| found.offset_ns.saturating_abs()).max()?;
+    Some(format!(
+        "The clocks of {} were set by that of {}: moved by up to {}, and right to within {}.",
+        units::counted(aligned().count() as u64, "host", "hosts"),
+        reference.host,
+        units::duration(offset_ns),
+        units::duration(aligned().map(|found| found.error_ns).max()?),
+    ))
+}
+
+fn of_clocks(recording: &Recording) -> impl Iterator<Item = Diagnostic> {
+    let aligned = describe_alignment(recording).map(|words| Diagnostic::new(Note, "clocks_aligned", words));
+    let adrift: Vec<_> = recording.clocks.iter().filter(|clock| clock.alignment.is_none()).collect();
+    let unaligned = adrift.first().map(|first| {
+        let others = match adrift.len() as u64 - 1 {
+            0 => String::new(),
+            count => format!(" and {}", units::counted(count, "more host", "more hosts")),
+        };
+        let message = format!(
+            "The clock of {}{others} could not be set by that of {}, since they share no synchronizing MPI call. \
+             Times across hosts are only as good as the hosts' own clocks.",
+            first.host, recording.clocks[0].host
+        );
+        // Only MPI's waiting times rest on it.
+        let severity = if recording.parts.iter().any(|part| part.mpi_launch.is_some()) { Warning } else { Note };
+        Diagnostic::new(severity, "clocks_unaligned", message).count(adrift.len() as u64)
+    });
+    aligned.into_iter().chain(unaligned)
+}
+
+/// A time filter has to go by the calls that have rows.
+fn untraced_calls(view: &View) -> Option<Diagnostic> {
+    let usages = view.parts().filter_map(|part| view.job.usage(part));
+    let counts = usages.flat_map(|usage| [usage.untraced_mpi_calls, usage.untraced_io_calls]);
+    let count = counts.fold(0, u64::saturating_add);
+    (count > 0 && view.filter.limits_time()).then(|| {
+        let message = format!(
+            "{} came too fast to be kept with their times, so the figures of a period lack those that fell in it.",
+            units::counted(count, "MPI or I/O call", "MPI or I/O calls")
+        );
+        let advice = "Without --from and --to, the totals are exact.";
+        Diagnostic::new(Warning, "untraced_calls", message).advice(advice).count(count)
     })
 }
 
 /// Only the rank filter applies: a loss matters whatever else is looked at.
 pub fn diagnostics(view: &View) -> Result<Vec<DiagnosticRow>> {
     let recording = view.recording;
-    let general = recording.notes.iter().cloned().chain(of_recording(recording));
+    let general = recording.notes.iter().cloned().chain(no_cuda(recording)).chain(missing_ranks(recording));
+    let mut general: Vec<_> = general.chain(of_clocks(recording)).chain(untraced_calls(view)).collect();
+    for meter in &recording.meters {
+        general.extend(meter.load::<Diagnostic>()?);
+    }
     let mut rows: Vec<_> =
-        general.map(|diagnostic| DiagnosticRow { rank: None, pid: None, diagnostic }).collect();
+        general.into_iter().map(|diagnostic| DiagnosticRow { rank: None, pid: None, diagnostic }).collect();
     for command in &recording.commands {
         let rank = recording.manifest.job.as_ref().map(|_| command.id);
         if rank.is_none_or(|rank| view.filter.keeps_rank(rank)) {
@@ -86,6 +149,7 @@ pub fn diagnostics(view: &View) -> Result<Vec<DiagnosticRow>> {
     for part in view.parts() {
         let mut found = part.load::<Diagnostic>()?;
         if !recording.is_imported()
+            && !part.process.is_host_only()
             && ending_of(view, part).is_none()
             && found.iter().all(|known| &*known.code != "still_running")
         {
@@ -93,6 +157,7 @@ pub fn diagnostics(view: &View) -> Result<Vec<DiagnosticRow>> {
             found.push(Diagnostic::new(Note, "abrupt_end", message));
         }
         if let Some(status @ 1..) = part.process.exit_status
+            && (!part.process.is_host_only() || part.process.rank_count.is_some())
             && own_command(view, part).is_none()
         {
             found.push(Diagnostic::new(
@@ -102,7 +167,11 @@ pub fn diagnostics(view: &View) -> Result<Vec<DiagnosticRow>> {
             ));
         }
         // A bystander has nothing to lose, unless it is one because it could not be traced.
-        if is_bystander(part) && !are_all_bystanders && !recording.is_imported() {
+        if is_bystander(part)
+            && !part.process.is_host_only()
+            && !are_all_bystanders
+            && !recording.is_imported()
+        {
             found.retain(|known| known.severity == Error);
         }
         let (rank, pid) = (Some(part.process.rank), part.process.pid);

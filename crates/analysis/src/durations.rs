@@ -1,13 +1,14 @@
 //! Totals and statistics of durations, of which some may be missing.
 
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 /// Up to this many distinct durations, and so up to this many events, the median is exact.
 const MAX_DISTINCT: usize = 16_384;
 /// Beyond that, durations keep this many leading bits, which puts the median within 0.1%.
 const KEPT_BITS: u32 = 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Total {
     pub count: u64,
     /// How many of those have no duration.
@@ -29,7 +30,8 @@ impl Total {
     }
 
     pub fn merge(&mut self, other: Self) {
-        (self.count, self.untimed) = (self.count + other.count, self.untimed + other.untimed);
+        (self.count, self.untimed) =
+            (self.count.saturating_add(other.count), self.untimed.saturating_add(other.untimed));
         self.sum_ns = self.sum_ns.saturating_add(other.sum_ns);
     }
 
@@ -40,12 +42,12 @@ impl Total {
 
     /// Over the events that have a duration, to the nearest nanosecond.
     pub fn mean_ns(&self) -> Option<i64> {
-        let timed = (self.count - self.untimed) as i64;
+        let timed = i64::try_from(self.count - self.untimed).unwrap_or(i64::MAX);
         Some(self.total_ns()?.saturating_add(timed / 2) / timed)
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Statistics {
     pub total: Total,
     pub min_ns: Option<i64>,
@@ -92,11 +94,15 @@ impl Statistics {
     }
 
     pub fn merge(&mut self, other: Self) {
+        if self.total.count == 0 {
+            *self = other;
+            return;
+        }
         self.total.merge(other.total);
         self.sum_of_squares = self.sum_of_squares.saturating_add(other.sum_of_squares);
         self.min_ns = self.min_ns.into_iter().chain(other.min_ns).min();
         self.max_ns = self.max_ns.max(other.max_ns);
-        if other.is_rounded {
+        if other.is_rounded && !self.is_rounded {
             self.start_rounding();
         }
         other.counts.into_iter().for_each(|(duration_ns, count)| self.count(duration_ns, count));
@@ -134,6 +140,19 @@ impl Statistics {
     pub fn percentile_ns(&self, percent: u64) -> Option<i64> {
         let timed = self.total.count - self.total.untimed;
         self.in_order([(timed * percent).div_ceil(100).saturating_sub(1)]).map(|[ns]| ns)
+    }
+
+    /// Counts in bins from the shortest to the longest duration, which are equally wide on a logarithmic axis.
+    pub fn histogram(&self, bin_count: usize) -> Vec<u64> {
+        let log = |ns: i64| (ns.max(1) as f64).ln();
+        let Some((least, most)) = self.min_ns.map(log).zip(self.max_ns.map(log)) else { return Vec::new() };
+        let mut bins = vec![0; if least < most { bin_count.max(1) } else { 1 }];
+        for (&duration_ns, count) in &self.counts {
+            let bin = ((log(duration_ns) - least) / (most - least) * bins.len() as f64) as usize;
+            let last = bins.len() - 1;
+            bins[bin.min(last)] += count;
+        }
+        bins
     }
 
     fn middle_two(&self) -> Option<[i64; 2]> {
@@ -178,6 +197,13 @@ mod tests {
         );
         let none = statistics([None]);
         assert_eq!([none.total.total_ns(), none.total.mean_ns(), none.median_ns(), none.min_ns], [None; 4]);
+    }
+
+    #[test]
+    fn a_histogram_holds_every_timed_event() {
+        assert_eq!(statistics([10, 11, 120, 1000].map(Some)).histogram(4), [2, 0, 1, 1]);
+        assert_eq!(statistics([Some(7), None, Some(7)]).histogram(4), [2]);
+        assert!(statistics([None]).histogram(4).is_empty());
     }
 
     #[test]

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 
 use gpuscope_model::events::{Allocation, Call, MemoryKind, Wait, WaitKind};
 use gpuscope_model::{Keyword, Text};
-use gpuscope_store::{Result, threads};
+use gpuscope_store::{Part, Result, threads};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::by_name::ByName;
+use crate::summary::Summary;
 use crate::{Total, View};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct CallRow {
     pub name: Text,
     pub total: Total,
@@ -20,10 +22,16 @@ pub struct CallRow {
     pub failed: u64,
 }
 
-pub fn api(view: &View) -> Result<Vec<CallRow>> {
-    let mut tallies: Vec<ByName<CallRow>> = (0..threads::count()).map(|_| ByName::default()).collect();
-    let columns = view.host_columns(&["duration_ns", "name", "result"]);
-    for part in view.parts() {
+/// A name can have several rows.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ApiCalls(Vec<(Text, CallRow)>);
+
+impl Summary for ApiCalls {
+    const NAME: &'static str = "api";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        let mut tallies: Vec<ByName<CallRow>> = (0..threads::count()).map(|_| ByName::default()).collect();
+        let columns = view.host_columns(&["duration_ns", "name", "result"]);
         part.rows::<Call>(&columns)?.tally(&mut tallies, |by_name, call| {
             if view.keeps_time(call.start_ns) {
                 let row = by_name.entry(&call.name, CallRow::default);
@@ -32,12 +40,18 @@ pub fn api(view: &View) -> Result<Vec<CallRow>> {
                 row.failed += u64::from(call.result.is_some_and(|result| result != 0));
             }
         })?;
+        Ok(Self(tallies.into_iter().flat_map(ByName::into_entries).collect()))
     }
+}
+
+pub fn api(view: &View) -> Result<Vec<CallRow>> {
     let mut by_name: FxHashMap<Text, CallRow> = FxHashMap::default();
-    for (name, some) in tallies.into_iter().flat_map(ByName::into_entries) {
-        let all = by_name.entry(name).or_default();
-        all.total.merge(some.total);
-        (all.max_ns, all.failed) = (all.max_ns.max(some.max_ns), all.failed + some.failed);
+    for part in view.parts() {
+        for (name, some) in view.summary::<ApiCalls>(part)?.0 {
+            let all = by_name.entry(name).or_default();
+            all.total.merge(some.total);
+            (all.max_ns, all.failed) = (all.max_ns.max(some.max_ns), all.failed + some.failed);
+        }
     }
     let mut rows: Vec<_> = by_name.into_iter().map(|(name, row)| CallRow { name, ..row }).collect();
     rows.retain(|row| view.filter.keeps_name(&row.name));

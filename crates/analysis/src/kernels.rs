@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use gpuscope_model::events::{GraphLaunch, Kernel, Shape};
+use gpuscope_model::events::{GraphLaunch, Kernel, KernelName, Shape};
 use gpuscope_model::resources::{Device, Process};
-use gpuscope_store::{Result, threads};
+use gpuscope_store::{Part, Result, threads};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::occupancy::{self, Occupancy};
+use crate::summary::Summary;
 use crate::{Name, Statistics, Total, View};
 
 pub struct KernelRow {
@@ -19,25 +21,49 @@ pub struct KernelRow {
 }
 
 pub(crate) fn percent(part_ns: Option<i64>, whole_ns: i64) -> Option<f64> {
-    (whole_ns > 0).then_some(part_ns? as f64 * 100.0 / whole_ns as f64)
+    crate::imbalance::percent(part_ns? as f64, whole_ns as f64)
+}
+
+/// By name id.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Kernels(Vec<(u32, Statistics)>);
+
+impl Summary for Kernels {
+    const NAME: &'static str = "kernels";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        // Ids mostly count from 0, and a list is quicker for those.
+        let listed_ids = part.rows::<KernelName>(&["name_id"])?.to_vec()?.len() + 1;
+        let mut tallies =
+            vec![(Vec::<Statistics>::new(), BTreeMap::<u32, Statistics>::new()); threads::count()];
+        part.rows::<Kernel>(&view.work_columns(&["name_id", "duration_ns"]))?.tally(
+            &mut tallies,
+            |(listed, others), kernel| {
+                if listed.is_empty() {
+                    listed.resize_with(listed_ids, Statistics::default);
+                }
+                if view.keeps_work(&kernel.work) {
+                    let known = listed.get_mut(kernel.name_id as usize);
+                    known
+                        .unwrap_or_else(|| others.entry(kernel.name_id).or_default())
+                        .add(kernel.work.duration_ns);
+                }
+            },
+        )?;
+        let mut by_id = BTreeMap::<u32, Statistics>::new();
+        let found = tallies.into_iter().flat_map(|(listed, others)| (0..).zip(listed).chain(others));
+        found
+            .filter(|(_, some)| some.total.count > 0)
+            .for_each(|(id, some)| by_id.entry(id).or_default().merge(some));
+        Ok(Self(by_id.into_iter().collect()))
+    }
 }
 
 pub fn kernels(view: &View) -> Result<Vec<KernelRow>> {
     let mut by_kind = vec![Statistics::default(); view.kernel_kinds.len()];
-    let mut tallies = vec![by_kind.clone(); threads::count()];
     for part in view.parts() {
         let kinds = view.kind_index(part);
-        part.rows::<Kernel>(&view.work_columns(&["name_id", "duration_ns"]))?.tally(
-            &mut tallies,
-            |by_kind, kernel| {
-                if view.keeps_work(&kernel.work) {
-                    by_kind[kinds.of(kernel.name_id)].add(kernel.work.duration_ns);
-                }
-            },
-        )?;
-    }
-    for tally in tallies {
-        by_kind.iter_mut().zip(tally).for_each(|(all, some)| all.merge(some));
+        view.summary::<Kernels>(part)?.0.into_iter().for_each(|(id, some)| by_kind[kinds.of(id)].merge(some));
     }
     let mut rows: Vec<KernelRow> = (view.kernel_kinds.iter().zip(by_kind))
         .filter(|(kind, durations)| kind.passes_filter && durations.total.count > 0)
@@ -49,7 +75,7 @@ pub fn kernels(view: &View) -> Result<Vec<KernelRow>> {
     Ok(rows)
 }
 
-pub(crate) const SHAPE_COLUMNS: [&str; 12] = [
+pub const SHAPE_COLUMNS: [&str; 12] = [
     "grid_x",
     "grid_y",
     "grid_z",
@@ -105,20 +131,32 @@ pub struct GraphRow<'a> {
     pub durations: Statistics,
 }
 
-pub(crate) fn graph_name(graph: Option<u32>) -> String {
+pub fn graph_name(graph: Option<u32>) -> String {
     graph.map_or("graph".to_owned(), |graph| format!("graph {graph}"))
 }
 
-/// Graphs that were traced whole. The nodes of the others are kernels and copies.
-pub fn graphs<'a>(view: &View<'a>) -> Result<Vec<GraphRow<'a>>> {
-    let mut rows = Vec::new();
-    for part in view.parts() {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Graphs(BTreeMap<Option<u32>, Statistics>);
+
+impl Summary for Graphs {
+    const NAME: &'static str = "graphs";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
         let mut by_graph: BTreeMap<Option<u32>, Statistics> = BTreeMap::new();
         part.rows::<GraphLaunch>(&view.work_columns(&["graph", "duration_ns"]))?.for_each(|launch| {
             if view.keeps_work(&launch.work) {
                 by_graph.entry(launch.work.graph).or_default().add(launch.work.duration_ns);
             }
         })?;
+        Ok(Self(by_graph))
+    }
+}
+
+/// Graphs that were traced whole. The nodes of the others are kernels and copies.
+pub fn graphs<'a>(view: &View<'a>) -> Result<Vec<GraphRow<'a>>> {
+    let mut rows = Vec::new();
+    for part in view.parts().filter(|part| part.row_count::<GraphLaunch>() > 0) {
+        let Graphs(by_graph) = view.summary(part)?;
         let row =
             |(graph, durations)| GraphRow { process: &part.process, name: graph_name(graph), durations };
         rows.extend(by_graph.into_iter().map(row).filter(|row| view.filter.keeps_name(&row.name)));

@@ -135,15 +135,20 @@ fn add_devices<Row: Table>(part: &Part, device: fn(&Row) -> u32, found: &mut BTr
     Ok(())
 }
 
+/// The GPUs that a process gave work.
+pub(crate) fn devices_of(part: &Part) -> Result<Vec<u32>> {
+    let mut devices = BTreeSet::new();
+    add_devices::<Kernel>(part, |row| row.work.device, &mut devices)?;
+    add_devices::<Transfer>(part, |row| row.work.device, &mut devices)?;
+    add_devices::<GraphLaunch>(part, |row| row.work.device, &mut devices)?;
+    Ok(devices.into_iter().collect())
+}
+
 /// Of the processes that pass the filter, on any GPU.
 pub(crate) fn lanes<'a>(view: &View<'a>) -> Result<Vec<Lane<'a>>> {
     let mut lanes = Vec::new();
     for part in view.parts() {
-        let mut devices = BTreeSet::new();
-        add_devices::<Kernel>(part, |row| row.work.device, &mut devices)?;
-        add_devices::<Transfer>(part, |row| row.work.device, &mut devices)?;
-        add_devices::<GraphLaunch>(part, |row| row.work.device, &mut devices)?;
-        lanes.extend(devices.into_iter().map(|device| Lane { part, device }));
+        lanes.extend(devices_of(part)?.into_iter().map(|device| Lane { part, device }));
     }
     Ok(lanes)
 }

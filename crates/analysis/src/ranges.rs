@@ -12,12 +12,14 @@ use gpuscope_model::events::{Range, RangeKind};
 use gpuscope_model::host::{Scope, ScopeKind};
 use gpuscope_store::{Part, Result};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::helpers::Helpers;
+use crate::summary::Summary;
 use crate::work::{self, By};
 use crate::{Total, View};
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct RangeRow {
     pub domain: Option<Text>,
     pub name: Text,
@@ -40,7 +42,7 @@ impl RangeRow {
 }
 
 /// A running sum, so that a range's share is its value at the end less that at the start.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Launched {
     operations: u64,
     untimed: u64,
@@ -156,13 +158,12 @@ impl Tally {
 const COLUMNS: [&str; 6] = ["start_ns", "duration_ns", "thread", "kind", "domain", "name"];
 
 /// `spans` come in the order of their starts. Operators and Python frames take only their own thread's work.
-fn add_process(
+fn of_process(
     view: &View,
     part: &Part,
     spans: impl Iterator<Item = Result<(i64, Range)>>,
     are_ranges: bool,
-    tally: &mut Tally,
-) -> Result<()> {
+) -> Result<Vec<RangeRow>> {
     let helpers = if are_ranges { Some(Helpers::find(view, part)?) } else { None };
     // The time filter chooses ranges. Their work counts whenever it ran.
     let untimed_view = view.without_time_filter();
@@ -175,7 +176,7 @@ fn add_process(
         };
         Some((launcher, work.duration_ns))
     })?;
-    let mut sweep = Sweep::default();
+    let (mut sweep, mut tally) = (Sweep::default(), Tally::default());
     let mut launch_before = |time_ns: i64, sweep: &mut Sweep, rows: &mut [RangeRow]| {
         while let Some(&(launch_ns, (launcher, duration_ns))) =
             launches.peek()?.filter(|next| next.0 < time_ns)
@@ -200,51 +201,99 @@ fn add_process(
             _ => helpers.annotated_of(range.thread).iter().copied().map(Launcher::Thread).for_each(claim),
         }
     }
-    launch_before(i64::MAX, &mut sweep, &mut tally.rows)
+    launch_before(i64::MAX, &mut sweep, &mut tally.rows)?;
+    Ok(tally.rows)
+}
+
+fn shift_rows(rows: &mut [RangeRow], by_ns: i64) {
+    rows.iter_mut().for_each(|row| row.first_ns = row.first_ns.saturating_add(by_ns));
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ranges(Vec<RangeRow>);
+
+impl Summary for Ranges {
+    const NAME: &'static str = "ranges";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        let not_marks =
+            |range: &Range| (range.kind != RangeKind::Mark).then(|| (range.start_ns, range.clone()));
+        match part.row_count::<Range>() {
+            0 => Ok(Self(Vec::new())),
+            _ => of_process(view, part, part.rows::<Range>(&COLUMNS)?.sorted_by("start_ns", not_marks), true)
+                .map(Self),
+        }
+    }
+
+    fn shift(&mut self, by_ns: i64) {
+        shift_rows(&mut self.0, by_ns);
+    }
+}
+
+fn scopes_of_process(view: &View, part: &Part, kind: ScopeKind) -> Result<Vec<RangeRow>> {
+    let as_range = |scope: &Scope| {
+        let Scope { start_ns, duration_ns, thread, .. } = *scope;
+        (scope.kind == kind).then(|| {
+            let (kind, name) = (RangeKind::PushPop, scope.name.clone());
+            (start_ns, Range { start_ns, duration_ns: Some(duration_ns), thread, kind, domain: None, name })
+        })
+    };
+    match part.row_count::<Scope>() {
+        0 => Ok(Vec::new()),
+        _ => of_process(view, part, part.all_columns::<Scope>()?.sorted_by("start_ns", as_range), false),
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Operators(Vec<RangeRow>);
+
+impl Summary for Operators {
+    const NAME: &'static str = "operators";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        scopes_of_process(view, part, ScopeKind::Operator).map(Self)
+    }
+
+    fn shift(&mut self, by_ns: i64) {
+        shift_rows(&mut self.0, by_ns);
+    }
+}
+
+/// One row for each name, in the order in which they come.
+fn merged(processes: impl Iterator<Item = Result<Vec<RangeRow>>>) -> Result<Vec<RangeRow>> {
+    let (mut rows, mut positions) = (Vec::<RangeRow>::new(), FxHashMap::default());
+    for of_process in processes {
+        for row in of_process? {
+            let position = *positions.entry((row.domain.clone(), row.name.clone())).or_insert(rows.len());
+            let Some(known) = rows.get_mut(position) else {
+                rows.push(row);
+                continue;
+            };
+            known.total.merge(row.total);
+            known.first_ns = known.first_ns.min(row.first_ns);
+            known.launched.add_difference(row.launched, Launched::default());
+        }
+    }
+    Ok(rows)
 }
 
 pub fn ranges(view: &View) -> Result<Vec<RangeRow>> {
-    let mut tally = Tally::default();
-    for part in view.parts().filter(|part| part.row_count::<Range>() > 0) {
-        let not_marks =
-            |range: &Range| (range.kind != RangeKind::Mark).then(|| (range.start_ns, range.clone()));
-        add_process(
-            view,
-            part,
-            part.rows::<Range>(&COLUMNS)?.sorted_by("start_ns", not_marks),
-            true,
-            &mut tally,
-        )?;
-    }
+    let parts = view.parts().filter(|part| part.row_count::<Range>() > 0);
+    let mut rows = merged(parts.map(|part| Ok(view.summary::<Ranges>(part)?.0)))?;
     // A range that was never closed is where the program ended, and comes first.
-    tally.rows.sort_by_key(|row| (row.total.total_ns().map(Reverse), row.first_ns));
-    Ok(tally.rows)
+    rows.sort_by_key(|row| (row.total.total_ns().map(Reverse), row.first_ns));
+    Ok(rows)
 }
 
 /// A framework's operators or Python frames, those that launched most first.
 pub fn scopes(view: &View, kind: ScopeKind) -> Result<Vec<RangeRow>> {
-    let mut tally = Tally::default();
-    for part in view.parts().filter(|part| part.row_count::<Scope>() > 0) {
-        let as_range = |scope: &Scope| {
-            let Scope { start_ns, duration_ns, thread, .. } = *scope;
-            (scope.kind == kind).then(|| {
-                let (kind, name) = (RangeKind::PushPop, scope.name.clone());
-                (
-                    start_ns,
-                    Range { start_ns, duration_ns: Some(duration_ns), thread, kind, domain: None, name },
-                )
-            })
-        };
-        add_process(
-            view,
-            part,
-            part.all_columns::<Scope>()?.sorted_by("start_ns", as_range),
-            false,
-            &mut tally,
-        )?;
-    }
-    tally.rows.sort_by_key(|row| (Reverse((row.gpu_ns(), row.total.total_ns())), row.first_ns));
-    Ok(tally.rows)
+    let mut rows =
+        merged(view.parts().filter(|part| part.row_count::<Scope>() > 0).map(|part| match kind {
+            ScopeKind::Operator => Ok(view.summary::<Operators>(part)?.0),
+            _ => scopes_of_process(view, part, kind),
+        }))?;
+    rows.sort_by_key(|row| (Reverse((row.gpu_ns(), row.total.total_ns())), row.first_ns));
+    Ok(rows)
 }
 
 pub fn marks(view: &View) -> Result<Vec<RangeRow>> {

@@ -77,7 +77,7 @@ pub fn gpu_names(view: &View) -> Result<FxHashMap<(u32, u32), Text>> {
     Ok(names)
 }
 
-/// What each process gave in all. Only the rank filter applies.
+/// What each process that used CUDA or NVTX gave in all. Only the rank filter applies.
 pub fn processes<'a>(view: &View<'a>) -> Result<Vec<ProcessRow<'a>>> {
     let row = |part: &'a Part| ProcessRow {
         process: &part.process,
@@ -92,7 +92,7 @@ pub fn processes<'a>(view: &View<'a>) -> Result<Vec<ProcessRow<'a>>> {
         calls: part.row_count::<Call>(),
         ranges: part.row_count::<Range>(),
     };
-    Ok(view.parts().map(row).collect())
+    Ok(view.parts().filter(|part| !part.process.is_host_only()).map(row).collect())
 }
 
 pub struct ContextRow<'a> {

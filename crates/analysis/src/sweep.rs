@@ -9,10 +9,11 @@ use gpuscope_model::windows::Window;
 use gpuscope_store::{Result, Sorted};
 
 use crate::View;
+use crate::cpu::Running;
 use crate::idle::calls::{self, CallNames, HostCall};
 use crate::idle::host::{Gap, Host};
 use crate::idle::places::{Focus, Places};
-use crate::idle::{Cause, GapRow, Place};
+use crate::idle::{Cause, IdlePeriod, Place};
 use crate::lane::{Class, Depth, FARTHEST_NS, Lane, Operation, lane_time_ns};
 use crate::steps::{Phase, Stall, Step, Stepper};
 
@@ -37,6 +38,7 @@ pub(crate) struct Explained<'s, 'a> {
     pub largest: Cause,
     pub names: &'s CallNames,
     places: &'s mut Places<'a>,
+    running: &'s mut Running<'a>,
     place: Option<Place>,
 }
 
@@ -59,15 +61,15 @@ impl Explained<'_, '_> {
         self.places.during(Focus { from_ns: to_ns - 1, to_ns, thread: Some(call.thread) })
     }
 
-    pub fn row<'l>(&mut self, lane: Lane<'l>) -> Result<GapRow<'l>> {
-        Ok(GapRow {
-            lane,
+    pub fn period(&mut self) -> Result<IdlePeriod> {
+        Ok(IdlePeriod {
             start_ns: self.gap.start_ns,
             duration_ns: self.gap.duration_ns(),
             phase: self.phase,
             causes: self.gap.causes,
             place: self.place()?.clone(),
             call: self.gap.call(self.largest).map(|name| self.names.text(name)),
+            function: self.running.during(self.gap.whole())?,
         })
     }
 }
@@ -77,6 +79,7 @@ pub(crate) struct Sweep<'a> {
     pub host: Host<'a>,
     pub names: Arc<CallNames>,
     places: Places<'a>,
+    running: Running<'a>,
     pub stepper: Option<Stepper>,
     /// The periods that were recorded and are not over yet. `None` if all was.
     windows: Option<VecDeque<(i64, i64)>>,
@@ -110,6 +113,7 @@ impl<'a> Sweep<'a> {
             host: Host::new(calls, view.kernel_kinds.len()),
             names,
             places: Places::new(view, lane.part)?,
+            running: Running::new(view, lane.part)?,
             windows: Some(windows).filter(|windows| !windows.is_empty()),
             busy_until_ns: None,
             lead_in: None,
@@ -141,6 +145,7 @@ impl<'a> Sweep<'a> {
             largest: gap.causes.largest(),
             names: &self.names,
             places: &mut self.places,
+            running: &mut self.running,
             place: None,
         };
         visitor.gap(&mut explained, next)?;

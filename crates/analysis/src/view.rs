@@ -1,6 +1,6 @@
 //! A recording as an analysis sees it: filtered, and with kernel names shared between processes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use gpuscope_model::events::{Kernel, KernelName, Range, Transfer, Work};
 use gpuscope_model::host::{MpiCall, Scope};
@@ -10,6 +10,9 @@ use gpuscope_model::{Text, names};
 use gpuscope_store::{Part, Recording, Result};
 use regex::Regex;
 use rustc_hash::FxHashMap;
+
+use crate::job::Job;
+use crate::{cpu, mpi};
 
 /// Each part applies to the rows that have such a thing: an API call has no device.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +30,7 @@ impl Filter {
         !self.limits_time() && self.ranks.is_none() && self.devices.is_none() && self.name.is_none()
     }
 
-    pub(crate) fn limits_time(&self) -> bool {
+    pub fn limits_time(&self) -> bool {
         self.from_ns.is_some() || self.to_ns.is_some()
     }
 
@@ -94,10 +97,37 @@ pub fn is_bystander(part: &Part) -> bool {
     ] == [0; 6]
 }
 
+/// A result that both a table and the findings need, which is worked out once.
+pub(crate) struct Shared<T>(Arc<Mutex<Option<Arc<T>>>>);
+
+impl<T> Default for Shared<T> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Shared<T> {
+    pub fn get_or(&self, work: impl FnOnce() -> Result<T>) -> Result<Arc<T>> {
+        Ok(match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(known) => known.clone(),
+            unknown => unknown.insert(Arc::new(work()?)).clone(),
+        })
+    }
+}
+
 #[derive(Clone)]
 pub struct View<'a> {
     pub recording: &'a Recording,
     pub filter: Filter,
+    pub job: Arc<Job>,
+    pub(crate) cpu_profile: Shared<cpu::Profile>,
+    pub(crate) mpi_profile: Shared<mpi::Profile>,
     pub(crate) kernel_kinds: Arc<[KernelKind]>,
     kind_indexes: Arc<FxHashMap<ProcessId, KindIndex>>,
 }
@@ -126,12 +156,20 @@ impl<'a> View<'a> {
             name: Name { full, short: short.into() },
         };
         let kernel_kinds = full_names.into_iter().zip(short_names).map(describe).collect();
-        Ok(Self { recording, filter, kernel_kinds, kind_indexes: Arc::new(kind_indexes) })
+        Ok(Self {
+            recording,
+            filter,
+            job: Arc::new(Job::of(recording)?),
+            cpu_profile: Shared::default(),
+            mpi_profile: Shared::default(),
+            kernel_kinds,
+            kind_indexes: Arc::new(kind_indexes),
+        })
     }
 
     /// Kernels still pass or fail by the old filter's pattern.
-    pub(crate) fn with_filter(&self, filter: Filter) -> Self {
-        Self { filter, ..self.clone() }
+    pub fn with_filter(&self, filter: Filter) -> Self {
+        Self { filter, cpu_profile: Shared::default(), mpi_profile: Shared::default(), ..self.clone() }
     }
 
     pub(crate) fn without_time_filter(&self) -> Self {
@@ -152,6 +190,12 @@ impl<'a> View<'a> {
         &self.kind_indexes[&part.id]
     }
 
+    /// Gives the name behind one of a process's ids, if that passes the filter.
+    pub fn kernel_names<'s>(&'s self, part: &Part) -> impl Fn(u32) -> Option<&'s Name> + use<'s> {
+        let (index, kinds) = (self.kind_index(part), &*self.kernel_kinds);
+        |name_id| Some(&kinds[index.of(name_id)]).filter(|kind| kind.passes_filter).map(|kind| &kind.name)
+    }
+
     pub fn since_start_ns(&self, time_ns: i64) -> i64 {
         time_ns.saturating_sub(self.recording.manifest.start_ns)
     }
@@ -164,7 +208,7 @@ impl<'a> View<'a> {
 
     /// Work without times goes by its launch.
     #[inline]
-    pub(crate) fn keeps_work(&self, work: &Work) -> bool {
+    pub fn keeps_work(&self, work: &Work) -> bool {
         self.filter.keeps_device(Some(work.device))
             && (!self.filter.limits_time()
                 || work.start_ns.or(work.launch_ns).is_some_and(|ns| self.keeps_time(ns)))

@@ -9,7 +9,7 @@ use gpuscope_analysis::Filter;
 use gpuscope_model::ranks::RankSet;
 use gpuscope_model::units::parse_duration_ns;
 use gpuscope_record::Options;
-use gpuscope_spool::settings::{self, WindowChoice};
+use gpuscope_spool::settings::{self, HostChoice, WindowChoice};
 use regex::Regex;
 
 use crate::diff::DiffArguments;
@@ -94,7 +94,7 @@ pub enum Command {
         selection: Selection,
     },
 
-    /// Draw which kernel follows which, each CUDA graph, or which kernel can launch which
+    /// Draw which kernel follows which, each CUDA graph, which kernel can launch which, or the host's calls
     Graph(GraphArguments),
 
     /// Compare two runs: kernels, copies, API calls, ranges and idle time
@@ -122,9 +122,14 @@ pub enum Command {
     #[command(after_help = "Examples:
   gpuscope export run --to perfetto -o run.pftrace
   gpuscope export run --to sqlite -o run.sqlite --rank 0 --from 2s --until 3s
+  gpuscope export run --to folded --cpu -o cpu.txt
   gpuscope export trace.json.gz --to pprof -o gpu.pb.gz")]
     #[command(mut_arg("to", |time| time.long("until").visible_alias(None)))]
     Export(ExportArguments),
+
+    /// Summarise each process of a recording, so that reports need not read its events
+    #[command(alias = "summarize")]
+    Summarise(crate::summarise::SummariseArguments),
 }
 
 #[derive(Args)]
@@ -164,6 +169,18 @@ enum ProfilerCalls {
     Ignore,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum HostPart {
+    /// Samples of native and Python stacks
+    Cpu,
+    Mpi,
+    Openmp,
+    Files,
+    Energy,
+    /// All of these. Nothing is preloaded then
+    Host,
+}
+
 pub fn parse_positive_duration_ns(text: &str) -> Result<i64, String> {
     match parse_duration_ns(text)? {
         0 => Err("it must be longer than 0".to_owned()),
@@ -191,6 +208,20 @@ pub struct RecordArguments {
     /// The libcupti to use, or its folder [default: the program's own, else a toolkit's]
     #[arg(long, value_name = "PATH")]
     cupti: Option<PathBuf>,
+
+    /// Sample each GPU's SM activity, active warps and issue rate, so many times a second [default: 1000]
+    #[arg(long, value_name = "HZ", num_args = 0..=1, require_equals = true, default_missing_value = "1000")]
+    #[arg(value_parser = clap::value_parser!(i64).range(1..=10_000))]
+    gpu_metrics: Option<i64>,
+
+    /// CPU samples for each second that a thread runs
+    #[arg(long, value_name = "HZ", default_value_t = 100, value_parser = clap::value_parser!(i64).range(1..=1000))]
+    #[arg(help_heading = "Host")]
+    sample_rate: i64,
+
+    /// Leave these out, such as mpi,files
+    #[arg(long, value_name = "PARTS", value_delimiter = ',', help_heading = "Host")]
+    without: Vec<HostPart>,
 
     /// Begin this long after the command starts, such as 30s or 2m
     #[arg(long, value_name = "TIME", value_parser = parse_duration_ns, help_heading = "Window")]
@@ -220,10 +251,19 @@ impl RecordArguments {
             ProfilerCalls::Wait => settings::ProfilerCalls::Wait,
             ProfilerCalls::Ignore => settings::ProfilerCalls::Ignore,
         };
+        let wants = |part| !self.without.iter().any(|&left_out| [part, HostPart::Host].contains(&left_out));
         Options {
             command: self.command.clone(),
             title: None,
             profile: None,
+            gpu_metrics_period_ns: self.gpu_metrics.map(|hz| 1_000_000_000 / hz),
+            host: HostChoice {
+                sample_period_ns: wants(HostPart::Cpu).then(|| 1_000_000_000 / self.sample_rate),
+                mpi: wants(HostPart::Mpi),
+                openmp: wants(HostPart::Openmp),
+                files: wants(HostPart::Files),
+                energy: wants(HostPart::Energy),
+            },
             output: self.destination.output.clone(),
             replace: self.destination.force,
             cupti: self.cupti.clone(),
@@ -298,7 +338,7 @@ pub enum ExportFormat {
     Chrome,
     /// The tables of `nsys export`
     Sqlite,
-    /// GPU time by range and operator
+    /// GPU time by range and operator, and CPU samples
     Pprof,
     /// The same as text, for flame graphs
     Folded,
@@ -335,6 +375,10 @@ pub struct ExportArguments {
     /// Put Python frames into the stacks of pprof and folded
     #[arg(long)]
     pub python: bool,
+
+    /// Write only CPU samples to pprof and folded [default if there is no GPU work]
+    #[arg(long)]
+    pub cpu: bool,
 
     #[command(flatten)]
     pub selection: Selection,

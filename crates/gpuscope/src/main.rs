@@ -7,9 +7,12 @@ mod diff;
 mod export;
 mod graph;
 mod input;
+mod job;
 mod output;
+mod picture;
 mod profile;
 mod render;
+mod summarise;
 mod summary;
 mod tables;
 
@@ -132,6 +135,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             tell(&format!("saved in {root}. Next: gpuscope report {root}"));
             Ok(ExitCode::SUCCESS)
         }
+        Command::Summarise(arguments) => summarise::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Graph(arguments) => graph::run(arguments),
@@ -152,7 +156,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Order { selection, fold, format } => {
             with_view(&selection, Wanted::Everything, |view, out| {
                 warn_of_problems(view, Severity::Warning)?;
-                tables::write_order(view, fold, format, out)
+                tables::write_order(view, fold, format, usize::MAX, out)
             })
         }
     }
@@ -171,7 +175,9 @@ fn keep_freed_memory() {
 
 fn main() -> ExitCode {
     keep_freed_memory();
-    run(Arguments::parse().command).unwrap_or_else(|error| {
+    let arguments =
+        Arguments::parse_from(std::env::args_os());
+    run(arguments.command).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }

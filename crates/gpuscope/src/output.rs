@@ -10,15 +10,16 @@ use anyhow::Context;
 fn write_file<Written>(
     path: &Path,
     replace: bool,
+    flag: &str,
     write: impl FnOnce(&mut dyn Write) -> anyhow::Result<Written>,
 ) -> anyhow::Result<Written> {
     let failed = |cause: io::Error| {
-        anyhow::anyhow!("cannot write {}: {cause}.\nChoose another file with -o.", path.display())
+        anyhow::anyhow!("cannot write {}: {cause}.\nChoose another file with {flag}.", path.display())
     };
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return write(&mut BufWriter::new(File::create(path).map_err(failed)?));
     }
-    let folder = std::path::absolute(path)?.parent().context("-o names no file")?.to_owned();
+    let folder = std::path::absolute(path)?.parent().context(format!("{flag} names no file"))?.to_owned();
     let mut naming = tempfile::Builder::new();
     let draft = naming.prefix(".gpuscope-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
     let draft = draft.map_err(|cause| {
@@ -37,20 +38,31 @@ fn write_file<Written>(
 pub struct Output<'a> {
     path: &'a Path,
     replace: bool,
+    flag: &'static str,
 }
 
 impl<'a> Output<'a> {
     /// Refuses an input, or a file that is not to be replaced, before any work is done.
     pub fn claim(path: &'a Path, replace: bool, inputs: &[PathBuf]) -> anyhow::Result<Self> {
-        let output = Self { path, replace };
+        Self::claim_with("-o", path, replace, inputs)
+    }
+
+    /// The same for a file that another flag names.
+    pub fn claim_with(
+        flag: &'static str,
+        path: &'a Path,
+        replace: bool,
+        inputs: &[PathBuf],
+    ) -> anyhow::Result<Self> {
+        let output = Self { path, replace, flag };
         if path.canonicalize().is_ok_and(|real| {
             inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real))
         }) {
-            anyhow::bail!("{} is an input.\nChoose another file with -o.", path.display());
+            anyhow::bail!("{} is an input.\nChoose another file with {flag}.", path.display());
         }
         if !output.is_stdout() && !replace && path.is_file() {
             anyhow::bail!(
-                "{} exists.\nChoose another file with -o, or replace it with --force.",
+                "{} exists.\nChoose another file with {flag}, or replace it with --force.",
                 path.display()
             );
         }
@@ -67,6 +79,6 @@ impl<'a> Output<'a> {
         stdout: &mut dyn Write,
         write: impl FnOnce(&mut dyn Write) -> anyhow::Result<Written>,
     ) -> anyhow::Result<Written> {
-        if self.is_stdout() { write(stdout) } else { write_file(self.path, self.replace, write) }
+        if self.is_stdout() { write(stdout) } else { write_file(self.path, self.replace, self.flag, write) }
     }
 }

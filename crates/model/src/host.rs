@@ -1,5 +1,6 @@
 //! What the host does apart from CUDA calls and annotations.
 
+pub use crate::mpi::MpiCall;
 use crate::{Text, keyword_enum};
 
 keyword_enum!(ScopeKind {
@@ -18,20 +19,6 @@ pub struct Scope {
     pub name: Text,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct MpiCall {
-    pub start_ns: i64,
-    /// `None` if it never returned.
-    pub duration_ns: Option<i64>,
-    pub thread: u32,
-    pub name: Text,
-    /// Of the message, or what a collective sent, or else received.
-    pub bytes: Option<u64>,
-    /// The other rank, or a collective's root.
-    pub peer: Option<u32>,
-    pub tag: Option<i32>,
-}
-
 /// Where a thread was at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sample {
@@ -41,7 +28,23 @@ pub struct Sample {
     pub frame: Option<u32>,
 }
 
-/// A node in the tree of a process's sampled stacks.
+keyword_enum!(
+    /// Whose code a function is.
+    Group {
+        User = "user",
+        Mpi = "mpi",
+        /// The runtime alone. What it runs for the program is the user's.
+        OpenMp = "openmp",
+        Cuda = "cuda",
+        Io = "io",
+        /// The kernel, the libraries of the language, and code that cannot be placed.
+        Other = "other",
+    }
+);
+
+/// A node in the tree of a process's sampled stacks, or a call site, which has no caller.
+///
+/// A recorded stack ends at the call that entered MPI, CUDA, OpenMP or I/O, unless that calls back into the program.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Frame {
     pub frame: u32,
@@ -49,4 +52,64 @@ pub struct Frame {
     pub caller: Option<u32>,
     pub function: Text,
     pub module: Option<Text>,
+    /// Where the function was, or made its call. `None`, like the line, without debug information.
+    pub file: Option<Text>,
+    pub line: Option<u32>,
+    /// `None` in an imported file.
+    pub group: Option<Group>,
+    pub kind: Option<FrameKind>,
+}
+
+keyword_enum!(FrameKind {
+    Native = "native",
+    /// Into its caller.
+    Inlined = "inlined",
+    Python = "python",
+});
+
+keyword_enum!(Sampler {
+    PerfEvent = "perf_event",
+    Timer = "timer",
+    /// The recorder's own perf events, for a program that cannot load the agent.
+    Outside = "outside",
+});
+
+/// What a process used of its host. One row, if the process was watched there.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Usage {
+    pub start_ns: i64,
+    /// Its exit, or its last sign of life.
+    pub end_ns: i64,
+    /// The part of that in which the recording was on.
+    pub recorded_ns: i64,
+    /// Whether MPI or a launcher gave it its rank. Others have rank 0 without being it.
+    pub has_rank: bool,
+    pub cpu_model: Option<Text>,
+    pub peak_memory_bytes: Option<u64>,
+    /// `None`, like the period, if it was not sampled.
+    pub sampler: Option<Sampler>,
+    pub sample_period_ns: Option<i64>,
+    pub mpi_library: Option<Text>,
+    /// The main thread's time in MPI. `None`, like the next two, if that was not watched.
+    pub mpi_ns: Option<i64>,
+    /// In reading, writing and syncing files, outside MPI.
+    pub io_ns: Option<i64>,
+    /// In the OpenMP runtime: starting regions, and waiting at barriers.
+    pub openmp_ns: Option<i64>,
+    /// Calls that are in the totals, and have no row of their own because they came too fast.
+    pub untraced_mpi_calls: u64,
+    pub untraced_io_calls: u64,
+}
+
+/// The main thread, or one that lived long enough to be sampled. The main thread's id is the pid.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Thread {
+    pub thread: u32,
+    pub name: Option<Text>,
+    /// Over its whole life, like the next.
+    pub cpu_ns: Option<i64>,
+    /// Ready to run, but without a core.
+    pub queued_ns: Option<i64>,
+    /// Those that it was allowed on when last seen, as `0-3,8`.
+    pub cores: Option<Text>,
 }

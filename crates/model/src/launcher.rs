@@ -53,6 +53,26 @@ pub fn placement(variable: impl Fn(&str) -> Option<String>) -> Option<Placement>
     Some(Placement { rank, rank_count, job: job.join(" ") })
 }
 
+/// False only where a launcher says that another rank comes first on this host.
+pub fn may_be_first_on_host(variable: impl Fn(&str) -> Option<String>) -> bool {
+    const LOCAL_RANKS: [&str; 6] = [
+        "LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "MV2_COMM_WORLD_LOCAL_RANK",
+        "MPI_LOCALRANKID",
+        "PALS_LOCAL_RANKID",
+        "SLURM_LOCALID",
+    ];
+    LOCAL_RANKS.into_iter().find_map(|name| variable(name)?.trim().parse::<u32>().ok()).unwrap_or(0) == 0
+}
+
+/// Whether a program only starts and connects ranks, by the name of its file.
+pub fn is_launcher(program: &str) -> bool {
+    const NAMES: &str = "mpirun mpiexec orterun orted prterun prted prte hydra_pmi_proxy hydra_bstrap_proxy \
+                         mpirun_rsh mpispawn srun slurmstepd aprun jsrun ssh rsh";
+    NAMES.split(' ').any(|name| program.split('.').next() == Some(name))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,15 +2,21 @@
 
 pub mod decimal;
 pub mod diagnostic;
+pub mod energy;
 pub mod events;
+pub mod files;
+pub mod gpu_metrics;
 pub mod graphs;
 pub mod host;
 pub mod launcher;
 pub mod measures;
+pub mod mpi;
 pub mod names;
+pub mod openmp;
 pub mod ranks;
 pub mod resources;
 pub mod shell;
+pub mod stack_tree;
 pub mod units;
 pub mod windows;
 

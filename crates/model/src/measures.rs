@@ -5,6 +5,9 @@ use crate::Text;
 pub const DURATION: &str = "gpu__time_duration.sum";
 /// A metric of the first profiled launch of a kernel and shape: how often that was launched, profiled or not.
 pub const ALL_LAUNCHES: &str = "gpuscope__launches";
+/// Instructions in a kernel's code that do FP16 arithmetic, and are not moves in its guise.
+pub const FP16_ADDS_IN_CODE: &str = "gpuscope__code_fp16_adds";
+pub const FP16_FMAS_IN_CODE: &str = "gpuscope__code_fp16_fmas";
 
 /// One value of one profiled kernel launch.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 /// Held as sorted inclusive runs that neither touch nor overlap.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RankSet(Vec<(u32, u32)>);
 
 impl RankSet {
@@ -31,6 +33,20 @@ impl RankSet {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// In rising order.
+    pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
+        self.0.iter().flat_map(|&(first, last)| first..=last)
+    }
+
+    pub fn last(&self) -> Option<u32> {
+        self.0.last().map(|run| run.1)
+    }
+
+    /// A sort key that puts small sets first, and among equals the lowest rank.
+    pub fn odd_first(&self) -> (u64, Option<u32>) {
+        (self.len(), self.iter().next())
     }
 
     /// The ranks of a job of this size that are not in the set.

@@ -25,7 +25,7 @@ pub struct Process {
     pub rank: u32,
     pub rank_count: Option<u32>,
     pub command_line: Option<Text>,
-    /// When it first used CUDA or NVTX.
+    /// When it first used CUDA or NVTX, or if it did not, when it started.
     pub start_ns: i64,
     pub last_seen_ns: i64,
     /// `None` if it never ran its exit handlers.
@@ -34,6 +34,14 @@ pub struct Process {
     pub visible_devices: Option<Text>,
     pub cupti_version: Option<u32>,
     pub cupti_path: Option<Text>,
+    /// Whether it used neither CUDA nor NVTX, and is known only for what it did on the host.
+    pub host_only: Option<bool>,
+}
+
+impl Process {
+    pub fn is_host_only(&self) -> bool {
+        self.host_only == Some(true)
+    }
 }
 
 /// How a command ended.

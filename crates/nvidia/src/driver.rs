@@ -47,6 +47,8 @@ macro_rules! call {
     };
 }
 
+pub mod devices;
+
 impl Driver {
     /// Fails if there is no driver or no visible GPU.
     pub fn initialise() -> Result<Self, Error> {

@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod calls;
+pub mod counter_access;
 pub mod cubin;
 pub mod cupti;
 pub mod driver;
@@ -10,5 +11,7 @@ pub mod layout;
 pub mod locate;
 pub mod metrics;
 pub mod nvtx;
+pub mod pm;
 pub mod profiler;
 pub mod replay;
+pub mod sass;

@@ -22,6 +22,9 @@ const PREFIX_VARIABLES: [&str; 6] =
 const SYSTEM_PREFIXES: [&str; 5] =
     ["/usr/local/cuda", "/usr/local/cuda-*", "/opt/cuda", "/opt/nvidia/hpc_sdk/*/*/cuda/*", "/usr/local"];
 
+pub const INSTALL_ADVICE: &str = "Install one that is no newer than the driver: `pip install nvidia-cuda-cupti` for CUDA 13, \
+    `pip install nvidia-cuda-cupti-cu12` for CUDA 12, or load the CUDA toolkit. Name it with --cupti PATH if need be.";
+
 /// The files that this process has mapped.
 pub fn mapped_files() -> BTreeSet<PathBuf> {
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
@@ -74,6 +77,8 @@ pub fn candidates(
     let mut prefixes: Vec<PathBuf> = PREFIX_VARIABLES.iter().flat_map(|name| listed(name)).collect();
     let library_path = listed("LD_LIBRARY_PATH");
     prefixes.extend(listed("PATH").iter().filter_map(|bin| Some(bin.parent()?.to_owned())));
+    let programs = mapped.iter().filter(|file| file.ends_with("bin/gpuscope"));
+    prefixes.extend(programs.filter_map(|file| Some(file.parent()?.parent()?.to_owned())));
     prefixes.extend(listed("HOME").iter().map(|home| home.join(".local")));
     let system_prefixes = SYSTEM_PREFIXES.into_iter().flat_map(|pattern| expand(Path::new("/"), pattern));
     let in_prefixes = prefixes

@@ -86,7 +86,7 @@ fn every_set_resolves_on_every_generation_in_few_passes() {
         assert_eq!(full.iter().collect::<BTreeSet<_>>().len(), full.len());
         let counts = (passes(&evaluator, &basic), passes(&evaluator, &full));
         println!("{chip}: {} and {} metrics in {counts:?} passes", basic.len(), full.len());
-        assert!(counts.0 <= 9 && counts.1 <= 26, "{chip}: {counts:?}");
+        assert!(counts.0 <= 9 && counts.1 <= 27, "{chip}: {counts:?}");
     }
 }
 

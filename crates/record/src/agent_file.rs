@@ -1,14 +1,19 @@
 //! Puts the embedded agent where the program, and its ranks on other hosts, can load it.
 
 use std::ffi::CString;
-use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, mem};
 
-const AGENT: &[u8] = include_bytes!(env!("GPUSCOPE_AGENT_LIBRARY"));
+use flate2::bufread::DeflateDecoder;
+use gpuscope_spool::settings::AGENT_FILE_PREFIX;
+
+const DEFLATED_AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.deflated"));
+/// Its CRC-32 and its length.
+const FINGERPRINT: &str = env!("GPUSCOPE_AGENT_FINGERPRINT");
 
 fn user_id() -> u32 {
     // SAFETY: this call takes no arguments and cannot fail.
@@ -24,7 +29,21 @@ fn is_noexec(folder: &Path) -> io::Result<bool> {
     }
 }
 
+/// In pieces, which stay in the cache: the program's start waits for this.
+fn holds_agent(path: &Path) -> io::Result<bool> {
+    let (mut file, mut buffer) = (File::open(path)?, [0; 64 << 10]);
+    let (mut checksum, mut bytes) = (crc32fast::Hasher::new(), 0);
+    while let count @ 1.. = file.read(&mut buffer)? {
+        checksum.update(&buffer[..count]);
+        bytes += count;
+    }
+    Ok(format!("{:08x}{bytes:x}", checksum.finalize()) == FINGERPRINT)
+}
+
 fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
+    if folder.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {
+        return Err(io::Error::other("LD_PRELOAD cannot hold a path with a space or a colon"));
+    }
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     // Whoever can write here can run code in the user's programs.
     let found = fs::symlink_metadata(folder)?;
@@ -34,11 +53,11 @@ fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
     if is_noexec(folder)? {
         return Err(io::Error::other("it is mounted noexec"));
     }
-    let path = folder.join(format!("libgpuscope-agent-{:08x}{:x}.so", crc32fast::hash(AGENT), AGENT.len()));
-    let is_intact = || fs::read(&path).is_ok_and(|bytes| bytes == AGENT);
+    let path = folder.join(format!("{AGENT_FILE_PREFIX}{FINGERPRINT}.so"));
+    let is_intact = || holds_agent(&path).unwrap_or(false);
     if !is_intact() {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(AGENT)?;
+        io::copy(&mut DeflateDecoder::new(DEFLATED_AGENT), draft.as_file_mut())?;
         // Replacing a copy that another rank has just mapped would crash that rank on a network file system.
         if let Err(taken) = draft.persist_noclobber(&path)
             && !is_intact()

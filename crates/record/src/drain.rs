@@ -12,8 +12,11 @@ use gpuscope_store::folder::Claim;
 use gpuscope_store::manifest;
 
 use crate::convert::{self, Conversion};
+use crate::pace;
 
 const POLL_PERIOD: Duration = Duration::from_millis(25);
+/// At first. Samples and MPI calls come slowly.
+const HOST_POLL_PERIOD: Duration = Duration::from_millis(250);
 /// How long a process may outlive the command, as ranks do that a launcher has just killed.
 const STRAGGLER_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -35,13 +38,16 @@ fn follow(
     spool: &Path,
     ended: &OnceLock<Instant>,
 ) -> anyhow::Result<bool> {
-    let mut conversion = Conversion::start(spool, root, command, id)?;
+    let (began, mut conversion) = (Instant::now(), Conversion::start(spool, root, command, id)?);
     loop {
         conversion.catch_up()?;
         match (conversion.is_running(), ended.get()) {
             // A launcher outlives its ranks on other hosts.
             (Some(false), _) | (None, Some(_)) => break,
             (Some(true), Some(ended)) if ended.elapsed() > STRAGGLER_PATIENCE => return Ok(false),
+            (_, None) if !conversion.has_gpu_side() => {
+                thread::park_timeout(pace::period(began, HOST_POLL_PERIOD))
+            }
             _ => thread::park_timeout(POLL_PERIOD),
         }
     }

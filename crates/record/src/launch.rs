@@ -4,28 +4,32 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{self, Stdio};
-use std::time::Duration;
+use std::process::{self};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use anyhow::Context;
 use gpuscope_model::launcher;
 use gpuscope_model::resources::Ending;
-use gpuscope_nvidia::{driver, locate, nvtx};
-use gpuscope_spool::machine;
+use gpuscope_nvidia::{driver, locate};
 use gpuscope_spool::profile::ProfileChoice;
-use gpuscope_spool::settings::{self, Settings, WindowChoice};
+use gpuscope_spool::raw::RawFile;
+use gpuscope_spool::settings::{self, HostChoice, Settings, WindowChoice};
+use gpuscope_spool::{cpu_clock, machine};
 use gpuscope_store::Recording;
 use gpuscope_store::folder::Claim;
 use gpuscope_store::manifest::{Command, Manifest};
 
 use crate::drain::{Drain, Tidying};
+use crate::gpu_sampler::GpuSampler;
+use crate::meter::Meter;
+use crate::outside::Outside;
 use crate::signals::Relay;
-use crate::{agent_file, now_ns};
+use crate::{agent_file, injection, now_ns, pace};
 
 const DEFAULT_FOLDER_PREFIX: &str = "gpuscope-";
 const NEW_SPOOL_PERIOD: Duration = Duration::from_millis(100);
-const VARIABLES: [&str; 3] = [driver::INJECTION_VARIABLE, nvtx::INJECTION_VARIABLE, settings::VARIABLE];
 
 #[derive(Default)]
 pub struct Options {
@@ -40,6 +44,9 @@ pub struct Options {
     pub whole_graphs: bool,
     pub window: WindowChoice,
     pub profile: Option<ProfileChoice>,
+    pub host: HostChoice,
+    /// The time between samples of the GPUs' own counters, if they are wanted.
+    pub gpu_metrics_period_ns: Option<i64>,
 }
 
 pub struct Outcome {
@@ -84,8 +91,8 @@ impl std::fmt::Display for CannotStart {
 
 impl std::error::Error for CannotStart {}
 
-/// Asked before `--force` removes a recording, so that a typing error loses nothing.
-fn check_startable(program: &OsStr) -> Result<(), CannotStart> {
+/// Asked before any work, such as removing a recording for `--force`, so that a typing error loses nothing.
+pub fn check_startable(program: &OsStr) -> Result<(), CannotStart> {
     let places: Vec<PathBuf> = match env::var_os("PATH") {
         _ if program.as_encoded_bytes().contains(&b'/') => vec![program.into()],
         Some(folders) => env::split_paths(&folders).map(|folder| folder.join(program)).collect(),
@@ -97,27 +104,6 @@ fn check_startable(program: &OsStr) -> Result<(), CannotStart> {
     }
     let cause = io::Error::from_raw_os_error(if found.is_empty() { libc::ENOENT } else { libc::EACCES });
     Err(CannotStart { program: program.to_owned(), cause })
-}
-
-/// Open MPI gives ranks on other hosts only the variables that are named with `-x`.
-fn needs_variables_named(program: &OsStr) -> bool {
-    let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
-    ["mpirun", "mpiexec", "orterun"].iter().any(|launcher| name.split('.').next() == Some(launcher))
-        && process::Command::new(program).arg("--version").stdin(Stdio::null()).output().is_ok_and(|output| {
-            let version = String::from_utf8_lossy(&output.stdout);
-            version.contains("Open MPI") || version.contains("OpenRTE")
-        })
-}
-
-fn name_variables_for_open_mpi(command: &mut process::Command, arguments: &[OsString]) {
-    // It refuses `-x` together with this list, so the list is extended where there is one.
-    const LIST: &str = "OMPI_MCA_mca_base_env_list";
-    let has_list_argument = arguments.iter().any(|argument| argument == "mca_base_env_list");
-    match env::var(LIST) {
-        Ok(list) => _ = command.env(LIST, format!("{list};{}", VARIABLES.join(";"))),
-        Err(_) if has_list_argument => {}
-        Err(_) => _ = command.args(VARIABLES.into_iter().flat_map(|name| ["-x", name])),
-    }
 }
 
 /// Replacing a recording that another launch still writes to would mix the two.
@@ -170,15 +156,20 @@ fn claim_folder(options: &Options) -> gpuscope_store::Result<Claim> {
     }
 }
 
-fn inject(command: &mut process::Command, claim: &Claim, mut settings: Settings) -> anyhow::Result<()> {
+/// Gives the agent's file.
+fn prepare(claim: &Claim, settings: &mut Settings) -> anyhow::Result<PathBuf> {
     let agent = agent_file::unpack(&std::path::absolute(&claim.root)?)?;
     settings.folder = std::path::absolute(claim.spool_folder())?.into();
     // If this fails, so does each agent, and says so.
     let _ = fs::create_dir_all(&settings.folder);
     settings.window.origin_ns = now_ns();
-    command.env(driver::INJECTION_VARIABLE, &agent).env(nvtx::INJECTION_VARIABLE, &agent);
-    command.env(settings::VARIABLE, settings.encode());
-    Ok(())
+    Ok(agent)
+}
+
+/// The first perf event of a machine waits some 15 ms for the kernel to switch perf on. This one does so beside the
+/// launcher's start, and keeps it on.
+fn switch_perf_on(period_ns: i64) -> io::Result<JoinHandle<io::Result<RawFile>>> {
+    thread::Builder::new().spawn(move || cpu_clock::open(process::id(), period_ns))
 }
 
 fn ending_of(status: process::ExitStatus) -> Ending {
@@ -197,20 +188,24 @@ pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome>
             )
         })
     };
-    let settings = Settings {
+    let mut settings = Settings {
         folder: OsString::new(),
         cupti: options.cupti.as_ref().map(resolve_cupti).transpose()?,
+        recorder_path: env::current_exe().ok().map(OsString::from),
         all_calls: options.all_calls,
         whole_graphs: options.whole_graphs,
         skips_structure: env::var_os(settings::SKIP_STRUCTURE_VARIABLE)
             .is_some_and(|value| !value.is_empty()),
         window: options.window.clone(),
         profile: options.profile.clone(),
+        host: options.host,
+        recorder_host: machine::host_name(),
     };
     check_startable(program)?;
     let mut command = process::Command::new(program);
-    let names_variables = needs_variables_named(program);
+    let names_variables = injection::needs_variables_named(program);
     let mut relay = Relay::new();
+    let _perf_switch = settings.host.sample_period_ns.map(switch_perf_on);
     let mut claim = match claim_folder(options) {
         Ok(claim) => Some(claim),
         // A job that has waited hours in a queue should still run.
@@ -225,17 +220,17 @@ pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome>
         }
         Err(error) => return Err(error.into()),
     };
-    if claim.is_some() && names_variables {
-        name_variables_for_open_mpi(&mut command, arguments);
-    }
-    command.args(arguments);
-    let started =
-        claim.as_ref().map_or(Ok(()), |claim| inject(&mut command, claim, settings)).and_then(|()| {
-            relay.spawn(&mut command).map_err(|cause| CannotStart { program: program.clone(), cause }.into())
-        });
+    let agent = claim.as_ref().map(|claim| prepare(claim, &mut settings)).transpose();
+    let started = agent.and_then(|agent| {
+        match agent {
+            Some(agent) => injection::inject(&mut command, arguments, &agent, &settings, names_variables),
+            None => _ = command.args(arguments),
+        }
+        relay.spawn(&mut command).map_err(|cause| CannotStart { program: program.clone(), cause }.into())
+    });
     let mut child = started.inspect_err(|_| claim.take().map_or((), Claim::withdraw))?;
     let Some(mut claim) = claim else {
-        let ending = ending_of(relay.wait(&mut child, Duration::from_secs(1), || {})?);
+        let ending = ending_of(relay.wait(&mut child, Duration::from_secs(1), || Duration::from_secs(1))?);
         return Ok(Outcome { ending, root: None, should_report: false, _tidying: None });
     };
 
@@ -245,10 +240,20 @@ pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome>
     let save = |claim: &Claim| claim.save().unwrap_or_else(|error| warn(&error.to_string()));
     claim.command.pid = Some(child.id());
     save(&claim);
-    let mut drain = Drain::new(&claim);
-    let ending = ending_of(relay.wait(&mut child, NEW_SPOOL_PERIOD, || drain.follow_new_spools())?);
+    let (meter, mut outside) = (Meter::start(&settings), Outside::new(&settings, child.id()));
+    let gpu_sampler = options.gpu_metrics_period_ns.and_then(|ns| GpuSampler::start(&settings, ns));
+    let (began, mut drain) = (Instant::now(), Drain::new(&claim));
+    outside.follow();
+    let ending = ending_of(relay.wait(&mut child, NEW_SPOOL_PERIOD, || {
+        outside.follow();
+        drain.follow_new_spools();
+        if outside.is_watching() { NEW_SPOOL_PERIOD } else { pace::period(began, NEW_SPOOL_PERIOD) }
+    })?);
     (claim.command.end_ns, claim.command.ending) = (Some(now_ns()), Some(ending));
     save(&claim);
+    outside.finish();
+    meter.into_iter().for_each(Meter::finish);
+    gpu_sampler.into_iter().for_each(GpuSampler::finish);
     let _tidying = Some(drain.finish());
     relay.release();
     let should_report = claim.finish_and_ask_if_last();

@@ -3,11 +3,18 @@
 mod agent_file;
 mod convert;
 mod drain;
+mod gpu_sampler;
+mod injection;
 mod launch;
+mod meter;
 mod open;
+mod outside;
+mod own_spool;
+mod pace;
 mod signals;
+pub mod symbols;
 
-pub use launch::{CannotStart, News, Options, Outcome, record};
+pub use launch::{CannotStart, News, Options, Outcome, check_startable, record};
 pub use open::open;
 pub use signals::die_of;
 

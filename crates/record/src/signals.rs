@@ -140,19 +140,19 @@ impl Relay {
         }
     }
 
-    /// Waits for the program to end, calling `meanwhile` about once a period.
+    /// Waits for the program to end, calling `meanwhile` about once a period. That gives the next period.
     pub fn wait(
         &mut self,
         program: &mut Child,
-        period: Duration,
-        mut meanwhile: impl FnMut(),
+        mut period: Duration,
+        mut meanwhile: impl FnMut() -> Duration,
     ) -> io::Result<ExitStatus> {
         loop {
             if let Some(status) = program.try_wait()? {
                 return Ok(status);
             }
             match Self::take(set_of(passed_on().chain([SIGCHLD])), period) {
-                Some((SIGCHLD, _)) | None => meanwhile(),
+                Some((SIGCHLD, _)) | None => period = meanwhile(),
                 Some((signal, code)) => self.pass_on(program, signal, code),
             }
         }

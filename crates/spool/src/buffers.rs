@@ -35,7 +35,9 @@ pub struct Pool {
 impl Pool {
     pub fn create(spool: &Path) -> io::Result<Self> {
         let path = spool.join(FILE_NAME);
-        let map = MmapOptions::new().len(MAX_SLOTS as usize * SLOT_BYTES).map_raw(&file::create(&path)?)?;
+        let map = MmapOptions::new()
+            .len(MAX_SLOTS as usize * SLOT_BYTES)
+            .map_raw(&file::create(&file::c_path(&path))?)?;
         let (slot_count, last_ticket) = Default::default();
         Ok(Self { path, map, free: Mutex::default(), slot_count, last_ticket })
     }
@@ -53,7 +55,7 @@ impl Pool {
             None if self.slot_count() == MAX_SLOTS => return Ok(None),
             None => {
                 let offset = u64::from(self.slot_count()) * SLOT_BYTES as u64;
-                file::reserve(&file::reopen(&self.path)?, offset, SLOT_BYTES as u64)?;
+                file::reserve(&file::reopen(&file::c_path(&self.path))?, offset, SLOT_BYTES as u64)?;
                 self.slot_count.fetch_add(1, Ordering::Release)
             }
         };

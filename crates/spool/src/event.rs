@@ -9,6 +9,7 @@ use gpuscope_nvidia::graph::Structure;
 use gpuscope_nvidia::profiler::sampling::Place;
 use serde::{Deserialize, Serialize};
 
+use crate::host::HostEvent;
 use crate::profile::{Obstacle, ProfiledLaunch, Refusal};
 
 /// The first event of every log.
@@ -208,4 +209,6 @@ pub enum Event<'a> {
     },
     /// So far, by [`ProfiledLaunch::kind`].
     LaunchesCounted(Vec<(u32, u64)>),
+    /// All that the host's log holds after its start.
+    Host(HostEvent<'a>),
 }

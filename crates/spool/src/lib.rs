@@ -1,15 +1,24 @@
 //! The files through which a traced process hands over its events. They are valid at every moment,
 //! and memory-mapped, so whatever was written before a SIGKILL is there afterwards.
 //!
-//! A spool is a folder of two files: the [`log`], and CUPTI's own [`buffers`] of records not yet logged.
+//! A spool is a folder. The GPU's side has a [`log`] there, and CUPTI's own [`buffers`] of records not yet logged. The
+//! [`host`]'s side has another log, and its [`totals`]. Here too is what both the agent and the recorder read to write them.
 
 pub mod buffers;
+pub mod clock;
+pub mod cpu_clock;
 pub mod event;
 mod file;
+pub mod home;
+pub mod host;
 pub mod log;
 pub mod machine;
+pub mod procfs;
 pub mod profile;
+pub mod raw;
 pub mod settings;
+pub mod sources;
+pub mod totals;
 
 /// A process that cannot create its spool leaves an empty folder named `failed-PID-ERRNO`.
 pub const FAILED_PREFIX: &str = "failed-";

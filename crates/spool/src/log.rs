@@ -3,20 +3,19 @@
 //! A frame is its length and CRC-32, then postcard-encoded [`Event`]s, padded to four bytes.
 //! The length is stored last, so a frame is either whole or absent, and a zero length is the end.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicI64, AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
-
-use memmap2::{MmapOptions, MmapRaw};
 
 use crate::event::Event;
 use crate::file;
+use crate::raw::{Map, RawFile};
 
-const FILE_NAME: &str = "log";
 const MAGIC: [u8; 12] = *b"gpuscope log";
 const VERSION: u32 = 1;
 const HEADER_BYTES: u64 = 64;
@@ -29,6 +28,22 @@ const LOCK_TRIES: u32 = 300_000;
 const LOCK_TRIES_WITHOUT_PAUSE: u32 = 200;
 const LOCK_PAUSE: Duration = Duration::from_micros(100);
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
+
+/// Each has a log of its own, so that a signal handler never waits for the lock of the GPU's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Gpu,
+    Host,
+}
+
+impl Side {
+    pub fn file_name(self) -> &'static str {
+        match self {
+            Self::Gpu => "log",
+            Self::Host => "host",
+        }
+    }
+}
 
 /// Header fields, by offset. They change in place, so they can be set when the disk is full.
 #[derive(Clone, Copy)]
@@ -58,6 +73,12 @@ pub struct Status {
 pub struct Frame(Vec<u8>);
 
 impl Frame {
+    pub fn of<'a>(events: impl IntoIterator<Item = Event<'a>>) -> Self {
+        let mut frame = Self::default();
+        events.into_iter().for_each(|event| frame.push(&event));
+        frame
+    }
+
     pub fn push(&mut self, event: &Event) {
         // Encoding into memory fails only for types that events do not hold.
         self.0 = postcard::to_extend(event, std::mem::take(&mut self.0)).unwrap_or_default();
@@ -69,7 +90,7 @@ impl Frame {
 }
 
 struct Tail {
-    map: MmapRaw,
+    map: Map,
     /// Where in the file the map starts.
     map_offset: u64,
     used: usize,
@@ -77,36 +98,42 @@ struct Tail {
 }
 
 pub struct Writer {
-    path: PathBuf,
-    header: MmapRaw,
+    path: Arc<CStr>,
+    header: Map,
     tail: Mutex<Tail>,
 }
 
 impl Writer {
-    pub fn create(spool: &Path) -> io::Result<Self> {
-        let path = spool.join(FILE_NAME);
-        let file = file::create(&path)?;
+    /// In a spool that is there.
+    pub fn create(spool: &Path, side: Side) -> io::Result<Self> {
+        let path = file::c_path(&spool.join(side.file_name()));
+        Self::create_as(&path, path.clone())
+    }
+
+    /// For a file that will be renamed.
+    pub(crate) fn create_as(first_path: &CStr, path: Arc<CStr>) -> io::Result<Self> {
+        let file = file::create(first_path)?;
         let map = Self::map_more(&file, HEADER_BYTES, 0)?;
-        file.write_all_at(&[&MAGIC[..], &VERSION.to_le_bytes()].concat(), 0)?;
-        let header = MmapOptions::new().len(HEADER_BYTES as usize).map_raw(&file)?;
+        let mut start = [0; MAGIC.len() + 4];
+        start[..MAGIC.len()].copy_from_slice(&MAGIC);
+        start[MAGIC.len()..].copy_from_slice(&VERSION.to_le_bytes());
+        file::reserve(&file, 0, HEADER_BYTES)?;
+        let header = Map::shared(&file, 0, HEADER_BYTES as usize)?;
+        // SAFETY: the header is mapped and longer than this. A `write` would count as the program's own.
+        unsafe { header.start().cast::<[u8; MAGIC.len() + 4]>().write(start) };
         let tail = Tail { map, map_offset: HEADER_BYTES, used: 0, scratch: Frame::default() };
         Ok(Self { path, header, tail: Mutex::new(tail) })
     }
 
-    /// Tells the writer that its folder was renamed.
-    pub fn moved_to(&mut self, spool: &Path) {
-        self.path = spool.join(FILE_NAME);
-    }
-
-    fn map_more(file: &File, offset: u64, needed: usize) -> io::Result<MmapRaw> {
+    fn map_more(file: &RawFile, offset: u64, needed: usize) -> io::Result<Map> {
         let bytes = offset.clamp(*GROWTH_BYTES.start(), *GROWTH_BYTES.end()).max(needed as u64);
         file::reserve(file, offset, bytes)?;
-        MmapOptions::new().offset(offset).len(bytes as usize).map_raw(file)
+        Map::shared(file, offset, bytes as usize)
     }
 
     fn field(&self, field: Field) -> &AtomicI64 {
         // SAFETY: the offset is aligned and inside the map, which lives as long as `self`.
-        unsafe { AtomicI64::from_ptr(self.header.as_mut_ptr().add(field as usize).cast()) }
+        unsafe { AtomicI64::from_ptr(self.header.start().add(field as usize).cast()) }
     }
 
     pub fn note_seen(&self, time_ns: i64) {
@@ -131,22 +158,30 @@ impl Writer {
         self.field(Field::StopErrno).load(Ordering::Relaxed) != 0
     }
 
-    /// Gives up and stops the log in the end, because the holder may never return: a signal handler can
-    /// interrupt it and call `exit`, whose handlers then call CUDA.
-    fn lock_tail(&self, tries: u32) -> Option<MutexGuard<'_, Tail>> {
+    fn try_tail(&self, tries: u32) -> Option<MutexGuard<'_, Tail>> {
         for attempt in (0..tries).take_while(|_| !self.is_stopped()) {
             match self.tail.try_lock() {
                 Err(TryLockError::WouldBlock) if attempt < LOCK_TRIES_WITHOUT_PAUSE => {
                     std::thread::yield_now()
                 }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_PAUSE),
+                Err(TryLockError::WouldBlock) => {
+                    let _uncancelled = file::Uncancelled::begin();
+                    std::thread::sleep(LOCK_PAUSE)
+                }
                 outcome => return outcome.ok(),
             }
         }
-        if !self.is_stopped() {
+        None
+    }
+
+    /// Gives up and stops the log in the end, because the holder may never return: a signal handler can
+    /// interrupt it and call `exit`, whose handlers then call CUDA.
+    fn lock_tail(&self, tries: u32) -> Option<MutexGuard<'_, Tail>> {
+        let tail = self.try_tail(tries);
+        if tail.is_none() && !self.is_stopped() {
             self.stop(&io::Error::from_raw_os_error(libc::EDEADLK));
         }
-        None
+        tail
     }
 
     pub fn append(&self, event: &Event) {
@@ -156,6 +191,15 @@ impl Writer {
         frame.push(event);
         self.write(&mut tail, &frame.0, crc32fast::hash(&frame.0));
         tail.scratch = frame;
+    }
+
+    /// Calls no `malloc`. False if the event does not fit the buffer, or is not `patient` and meets a busy log.
+    pub fn append_through(&self, event: &Event, buffer: &mut [u8], is_patient: bool) -> bool {
+        let Ok(payload) = postcard::to_slice(event, buffer) else { return false };
+        let checksum = crc32fast::hash(payload);
+        let tail =
+            if is_patient { self.lock_tail(LOCK_TRIES) } else { self.try_tail(LOCK_TRIES_WITHOUT_PAUSE) };
+        tail.map(|mut tail| self.write(&mut tail, payload, checksum)).is_some()
     }
 
     pub fn append_frame(&self, frame: &Frame) {
@@ -173,7 +217,7 @@ impl Writer {
             return self.stop(&io::Error::from_raw_os_error(libc::EMSGSIZE));
         }
         let needed = FRAME_HEADER_BYTES + payload.len().next_multiple_of(4);
-        if tail.map.len() - tail.used < needed {
+        if tail.map.bytes() - tail.used < needed {
             let offset = tail.map_offset + tail.used as u64;
             match file::reopen(&self.path).and_then(|file| Self::map_more(&file, offset, needed)) {
                 Ok(map) => (tail.map, tail.map_offset, tail.used) = (map, offset, 0),
@@ -182,7 +226,7 @@ impl Writer {
         }
         // SAFETY: `needed` bytes from here are mapped and ours under the lock, and frames are 4-byte aligned.
         unsafe {
-            let frame = tail.map.as_mut_ptr().add(tail.used);
+            let frame = tail.map.start().add(tail.used);
             frame.add(FRAME_HEADER_BYTES).copy_from_nonoverlapping(payload.as_ptr(), payload.len());
             frame.add(4).cast::<u32>().write(checksum.to_le());
             AtomicU32::from_ptr(frame.cast()).store((payload.len() as u32).to_le(), Ordering::Release);
@@ -206,6 +250,7 @@ pub enum Next {
 
 /// Follows a log that may still be growing.
 pub struct Reader {
+    side: Side,
     file: File,
     offset: u64,
     /// The file's bytes from `offset - consumed` on.
@@ -214,8 +259,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn open(spool: &Path) -> io::Result<Self> {
-        let file = File::open(spool.join(FILE_NAME))?;
+    pub fn open(spool: &Path, side: Side) -> io::Result<Self> {
+        let file = File::open(spool.join(side.file_name()))?;
         let (mut magic, mut version) = ([0; MAGIC.len()], [0; 4]);
         file.read_exact_at(&mut magic, 0)?;
         file.read_exact_at(&mut version, MAGIC.len() as u64)?;
@@ -225,12 +270,12 @@ impl Reader {
         if u32::from_le_bytes(version) != VERSION {
             return Err(io::Error::new(io::ErrorKind::Unsupported, "it was written by a newer gpuscope"));
         }
-        Ok(Self { file, offset: HEADER_BYTES, ahead: Vec::new(), consumed: 0 })
+        Ok(Self { side, file, offset: HEADER_BYTES, ahead: Vec::new(), consumed: 0 })
     }
 
     /// Opens the file anew, which is when a network file system looks for another host's writes.
     pub fn refresh(&mut self, spool: &Path) {
-        if let Ok(file) = File::open(spool.join(FILE_NAME)) {
+        if let Ok(file) = File::open(spool.join(self.side.file_name())) {
             self.file = file;
         }
     }
@@ -271,7 +316,7 @@ impl Reader {
     fn take_frame_ahead(&mut self) -> Option<Vec<Event<'static>>> {
         let (length, checksum) = (self.word_ahead(0)? as usize, self.word_ahead(1)?);
         let mut payload = self.ahead.get(self.consumed + FRAME_HEADER_BYTES..)?.get(..length)?;
-        if length == 0 || crc32fast::hash(payload) != checksum {
+        if length == 0 || crc32fast::hash(payload) != checksum && !cfg!(fuzzing) {
             return None;
         }
         let mut events = Vec::new();
@@ -313,10 +358,13 @@ mod tests {
     #[test]
     fn a_holder_that_never_returns_stops_the_log_and_not_the_program() {
         let spool = tempfile::tempdir().unwrap();
-        let writer = Writer::create(spool.path()).unwrap();
+        let writer = Writer::create(spool.path(), Side::Gpu).unwrap();
         let _interrupted = writer.lock_tail(1).unwrap();
         assert!(writer.lock_tail(LOCK_TRIES_WITHOUT_PAUSE + 2).is_none());
         writer.append(&Event::WindowOpened { time_ns: 0 });
-        assert_eq!(Reader::open(spool.path()).unwrap().status().unwrap().stop_errno, Some(libc::EDEADLK));
+        assert_eq!(
+            Reader::open(spool.path(), Side::Gpu).unwrap().status().unwrap().stop_errno,
+            Some(libc::EDEADLK)
+        );
     }
 }

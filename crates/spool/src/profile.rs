@@ -1,5 +1,6 @@
 //! What `gpuscope profile` asks of the agent, and what it gets back.
 
+pub use gpuscope_nvidia::counter_access::Refusal;
 use gpuscope_nvidia::metrics::sets::Set;
 use serde::{Deserialize, Serialize};
 
@@ -71,14 +72,4 @@ pub enum Obstacle {
     ManyShapes,
     Unsampled(String),
     Failed(String),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Refusal {
-    /// CUPTI's error.
-    pub status: Option<u32>,
-    pub is_too_old: bool,
-    pub reason: String,
-    /// A program that is running and is known to hold counters.
-    pub holder: Option<String>,
 }

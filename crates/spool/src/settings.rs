@@ -4,9 +4,12 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+use crate::host::Gate;
 use crate::profile::ProfileChoice;
 
 pub const VARIABLE: &str = "GPUSCOPE_AGENT";
+/// How the name of the agent's file begins.
+pub const AGENT_FILE_PREFIX: &str = "libgpuscope-agent-";
 /// For users: if it is set, the recorder sets [`Settings::skips_structure`].
 pub const SKIP_STRUCTURE_VARIABLE: &str = "GPUSCOPE_SKIP_STRUCTURE";
 
@@ -31,11 +34,43 @@ pub struct WindowChoice {
     pub profiler_calls: ProfilerCalls,
 }
 
+impl WindowChoice {
+    /// Until a range or a profiler call changes it.
+    pub fn first_gate(&self) -> Gate {
+        let is_open = self.profiler_calls != ProfilerCalls::Wait && self.range.is_none();
+        let start_ns = self.origin_ns.saturating_add(self.delay_ns);
+        // With only the clock to go by, all processes share one window.
+        let deadline_ns =
+            self.duration_ns.filter(|_| is_open).map_or(i64::MAX, |ns| start_ns.saturating_add(ns));
+        // Another host's clock may be behind the recorder's, which must not open a hole without a delay.
+        Gate { is_open, earliest_ns: if self.delay_ns == 0 { 0 } else { start_ns }, deadline_ns }
+    }
+}
+
+/// What is watched on the host. The default is nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct HostChoice {
+    pub sample_period_ns: Option<i64>,
+    pub mpi: bool,
+    pub openmp: bool,
+    pub files: bool,
+    pub energy: bool,
+}
+
+impl HostChoice {
+    /// Whether the agent must be in every process from its start.
+    pub fn needs_preload(&self) -> bool {
+        self.sample_period_ns.is_some() || self.mpi || self.openmp || self.files
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     /// Each process makes its spool in here.
     pub folder: OsString,
     pub cupti: Option<OsString>,
+    /// gpuscope's own file. A CUPTI may have been installed with it.
+    pub recorder_path: Option<OsString>,
     pub all_calls: bool,
     pub whole_graphs: bool,
     /// Leaves graphs and cubins unread.
@@ -43,6 +78,9 @@ pub struct Settings {
     pub window: WindowChoice,
     /// Collects counters in place of a trace.
     pub profile: Option<ProfileChoice>,
+    pub host: HostChoice,
+    /// The recorder measures the energy of this host itself.
+    pub recorder_host: String,
 }
 
 impl Settings {

@@ -35,14 +35,14 @@ fn read_on(reader: &mut Reader) -> (Vec<Event<'static>>, bool) {
 
 fn read_after_harm(events: &[Event], harm: impl FnOnce(&mut Vec<u8>, usize)) -> (Vec<Event<'static>>, bool) {
     let spool = tempfile::tempdir().unwrap();
-    let writer = Writer::create(spool.path()).unwrap();
+    let writer = Writer::create(spool.path(), gpuscope_spool::log::Side::Gpu).unwrap();
     events.iter().for_each(|event| writer.append(event));
     let path = spool.path().join("log");
     let mut bytes = fs::read(&path).unwrap();
     let used_bytes = bytes.iter().rposition(|&byte| byte != 0).unwrap() + 1;
     harm(&mut bytes, used_bytes - HEADER_BYTES);
     fs::write(path, bytes).unwrap();
-    read_on(&mut Reader::open(spool.path()).unwrap())
+    read_on(&mut Reader::open(spool.path(), gpuscope_spool::log::Side::Gpu).unwrap())
 }
 
 proptest! {
@@ -51,8 +51,8 @@ proptest! {
     #[test]
     fn a_reader_keeps_up_with_the_writer(batches in prop::collection::vec(events(), 1..4)) {
         let spool = tempfile::tempdir().unwrap();
-        let writer = Writer::create(spool.path()).unwrap();
-        let mut reader = Reader::open(spool.path()).unwrap();
+        let writer = Writer::create(spool.path(), gpuscope_spool::log::Side::Gpu).unwrap();
+        let mut reader = Reader::open(spool.path(), gpuscope_spool::log::Side::Gpu).unwrap();
         for batch in batches {
             batch.iter().for_each(|event| writer.append(event));
             prop_assert!(read_on(&mut reader) == (batch, true));

@@ -4,9 +4,12 @@ use std::any::Any;
 use std::collections::hash_map::Entry;
 
 use gpuscope_model::diagnostic::Severity;
+use gpuscope_model::energy::EnergyKind;
 use gpuscope_model::events::{CopyKind, MemoryKind, MigrationCause, RangeKind, WaitKind};
+use gpuscope_model::files::IoOperation;
 use gpuscope_model::graphs::NodeKind;
-use gpuscope_model::host::ScopeKind;
+use gpuscope_model::host::{FrameKind, Group, Sampler, ScopeKind};
+use gpuscope_model::mpi::MpiKind;
 use gpuscope_model::resources::{CacheConfig, StreamKind};
 use gpuscope_model::{Keyword, Text};
 use parquet::column::reader::ColumnReaderImpl;
@@ -35,11 +38,24 @@ pub trait Cell: Clone + 'static {
         None
     }
 
+    fn text_bytes(&self) -> usize {
+        0
+    }
+
     /// Spares counting references to a text that the field holds already.
     #[inline]
     fn assign(&mut self, value: &Self) {
         self.clone_from(value);
     }
+}
+
+/// The columns that hold a reading of the host's clock, in whichever table.
+const MOMENTS: [&str; 7] =
+    ["start_ns", "end_ns", "launch_ns", "last_seen_ns", "created_ns", "destroyed_ns", "instantiated_ns"];
+
+/// What to take off a column's values, for a host whose clock is ahead by this much.
+pub fn offset_of(column: &str, clock_offset_ns: i64) -> i64 {
+    if MOMENTS.contains(&column) { clock_offset_ns } else { 0 }
 }
 
 impl<T: Cell> Cell for Option<T> {
@@ -56,6 +72,10 @@ impl<T: Cell> Cell for Option<T> {
 
     fn null() -> Option<Self> {
         Some(None)
+    }
+
+    fn text_bytes(&self) -> usize {
+        self.as_ref().map_or(0, T::text_bytes)
     }
 
     #[inline]
@@ -92,7 +112,8 @@ cells!(Int64Type, |value, _| value.cast_signed(), |stored, _| Some(stored.cast_u
 cells!(DoubleType, |&value, _| value, |&stored, _| Some(stored); f64);
 cells!(BoolType, |&value, _| value, |&stored, _| Some(stored); bool);
 cells!(ByteArrayType, |word, known| store_text(word.as_str(), known), |stored, _| Self::parse(stored.as_utf8().ok()?);
-    CopyKind, MemoryKind, MigrationCause, RangeKind, WaitKind, CacheConfig, StreamKind, Severity, ScopeKind, NodeKind);
+    CopyKind, MemoryKind, MigrationCause, RangeKind, WaitKind, CacheConfig, StreamKind, Severity, ScopeKind, NodeKind,
+    Group, FrameKind, Sampler, MpiKind, IoOperation, EnergyKind);
 
 impl Cell for Text {
     type Physical = ByteArrayType;
@@ -103,6 +124,10 @@ impl Cell for Text {
 
     fn load(stored: &ByteArray, texts: &mut Texts) -> Option<Self> {
         load_text(stored, texts)
+    }
+
+    fn text_bytes(&self) -> usize {
+        self.len()
     }
 
     #[inline]
@@ -138,8 +163,14 @@ pub trait Column<Row>: Send + Sync {
     fn name(&self) -> &'static str;
     fn is_nullable(&self) -> bool;
     fn physical_type(&self) -> parquet::basic::Type;
+    fn text_bytes(&self, rows: &[Row]) -> usize;
     fn write(&self, rows: &[Row], writer: &mut SerializedColumnWriter) -> Result<()>;
-    fn reader(&self, group: &dyn RowGroupReader, position: usize) -> Result<Fill<'_, Row>>;
+    fn reader(
+        &self,
+        group: &dyn RowGroupReader,
+        position: usize,
+        clock_offset_ns: i64,
+    ) -> Result<Fill<'_, Row>>;
 }
 
 pub struct Field<Get, GetMut> {
@@ -174,6 +205,10 @@ where
         T::Physical::get_physical_type()
     }
 
+    fn text_bytes(&self, rows: &[Row]) -> usize {
+        rows.iter().map(|row| (self.get)(row).text_bytes()).sum()
+    }
+
     fn write(&self, rows: &[Row], writer: &mut SerializedColumnWriter) -> Result<()> {
         let (mut values, mut present) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
         let mut stored_texts = StoredTexts::default();
@@ -185,8 +220,21 @@ where
         writer.typed::<T::Physical>().write_batch(&values, T::IS_NULLABLE.then_some(&present), None).map(drop)
     }
 
-    fn reader(&self, group: &dyn RowGroupReader, position: usize) -> Result<Fill<'_, Row>> {
+    fn reader(
+        &self,
+        group: &dyn RowGroupReader,
+        position: usize,
+        clock_offset_ns: i64,
+    ) -> Result<Fill<'_, Row>> {
         let mut texts = Texts::default();
+        let offset_ns = offset_of(self.name, clock_offset_ns);
+        if offset_ns != 0 {
+            let chunk = Int64Type::get_column_reader(group.get_column_reader(position)?);
+            return Ok(self.filler(chunk.ok_or_else(|| self.misfit())?, move |field, stored_ns| {
+                let moment_ns: &dyn Any = &stored_ns.saturating_sub(offset_ns);
+                T::load(moment_ns.downcast_ref()?, &mut texts).map(|value| *field = value)
+            }));
+        }
         let Some(Dictionary { entries, positions }) = Dictionary::of(group, position)? else {
             let chunk = T::Physical::get_column_reader(group.get_column_reader(position)?);
             return Ok(self.filler(chunk.ok_or_else(|| self.misfit())?, move |field, stored| {

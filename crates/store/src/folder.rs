@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use crate::error::{AtPath, Error, Result};
 use crate::manifest::{
-    self, COMMANDS_FOLDER, Command, INDEX_FOLDER, MANIFEST_FILE, Manifest, SPOOL_FOLDER, command_path,
+    self, COMMANDS_FOLDER, Command, INDEX_FOLDER, MANIFEST_FILE, Manifest, SPOOL_FOLDER, SUMMARIES_FOLDER,
+    command_path,
 };
 
 /// A folder, because `mkdir` is atomic on every shared file system and file locks are not.
@@ -72,8 +73,10 @@ fn remove_recording(root: &Path) -> Result<()> {
         }
     }
     let tables = crate::schema().into_iter().map(|(table, _)| (table, ".parquet"));
-    for (name, suffix) in
-        [(INDEX_FOLDER, ".json")].into_iter().chain(tables).chain([(COMMANDS_FOLDER, ".json")])
+    for (name, suffix) in [(INDEX_FOLDER, ".json"), (SUMMARIES_FOLDER, ".bin")]
+        .into_iter()
+        .chain(tables)
+        .chain([(COMMANDS_FOLDER, ".json")])
     {
         for (_, path) in manifest::numbered_entries(&root.join(name), suffix)? {
             fs::remove_file(&path).at(&path)?;

@@ -20,6 +20,7 @@ const MAX_JSON_BYTES: u64 = 16 << 20;
 pub(crate) const MANIFEST_FILE: &str = "manifest.json";
 pub(crate) const COMMANDS_FOLDER: &str = "commands";
 pub(crate) const INDEX_FOLDER: &str = "index";
+pub(crate) const SUMMARIES_FOLDER: &str = "summaries";
 /// Holds `COMMAND/PROCESS` for each process that is not converted yet.
 pub const SPOOL_FOLDER: &str = "spool";
 
@@ -121,6 +122,10 @@ pub(crate) fn command_path(root: &Path, id: u32) -> PathBuf {
 
 pub fn index_path(root: &Path, process: ProcessId) -> PathBuf {
     root.join(INDEX_FOLDER).join(format!("{process}.json"))
+}
+
+pub(crate) fn summary_path(root: &Path, process: ProcessId) -> PathBuf {
+    root.join(SUMMARIES_FOLDER).join(format!("{process}.bin"))
 }
 
 pub(crate) fn table_path(root: &Path, table: &str, process: ProcessId) -> PathBuf {

@@ -6,13 +6,15 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parquet::file::metadata::page_index::RowGroupPageIndex;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::file::properties::ReaderProperties;
+use parquet::file::reader::{ChunkReader, RowGroupReader};
 use parquet::file::serialized_reader::SerializedRowGroupReader;
 use parquet::file::statistics::Statistics;
 
-use crate::column::Column;
+use crate::column::{self, Column};
 use crate::error::{AtPath, Error, Result};
 use crate::manifest::{self, FileSummary};
 use crate::sorted::{Runs, Sorted};
@@ -25,20 +27,31 @@ const MAX_ROWS_PER_GROUP: usize = 4 << 20;
 /// Few enough to stay in the cache while each column is filled in.
 const ROWS_PER_BATCH: usize = 1024;
 const MAX_GROUPS_AHEAD: usize = 4;
+/// A file up to this size is read whole and once, since a large job has very many.
+const MAX_HELD_BYTES: u64 = 16 << 10;
+
+pub(crate) fn is_held(file: FileSummary) -> bool {
+    file.bytes <= MAX_HELD_BYTES
+}
 
 /// Parquet has no checksum over a whole file, and a flipped bit there can be a wrong number.
-pub(crate) fn verify(path: &Path, expected: FileSummary) -> Result<()> {
+/// Gives the contents of a small file.
+pub(crate) fn verify(path: &Path, expected: FileSummary) -> Result<Option<Bytes>> {
     let mut file = manifest::open_regular(path)?;
     let bytes = file.metadata().at(path)?.len();
     if bytes != expected.bytes {
         return Err(Error::damaged(path, format!("it has {bytes} bytes and should have {}", expected.bytes)));
     }
     let (mut checksum, mut chunk) = (crc32fast::Hasher::new(), vec![0; (bytes as usize).min(256 << 10)]);
-    while let read @ 1.. = file.read(&mut chunk).at(path)? {
-        checksum.update(&chunk[..read]);
+    let mut left_bytes = bytes as usize;
+    while left_bytes > 0 {
+        chunk.truncate(left_bytes);
+        file.read_exact(&mut chunk).at(path)?;
+        checksum.update(&chunk);
+        left_bytes -= chunk.len();
     }
     match checksum.finalize() == expected.crc32 {
-        true => Ok(()),
+        true => Ok(is_held(expected).then(|| chunk.into())),
         false => Err(Error::damaged(path, "its checksum is wrong")),
     }
 }
@@ -46,10 +59,13 @@ pub(crate) fn verify(path: &Path, expected: FileSummary) -> Result<()> {
 /// Some columns of a table. Fields of other columns keep their defaults.
 pub struct Rows<Row> {
     path: PathBuf,
+    held: Option<Bytes>,
     /// `None` for an empty table, which has no file.
     footer: Option<ParquetMetaData>,
     /// Each with its position in the file.
     columns: Vec<(usize, Box<dyn Column<Row>>)>,
+    /// Taken off every moment.
+    clock_offset_ns: i64,
 }
 
 fn position(footer: &ParquetMetaData, name: &str) -> Option<usize> {
@@ -67,16 +83,37 @@ fn is_constant(chunk: &ColumnChunkMetaData) -> bool {
     }
 }
 
+fn group_reader<'a>(
+    source: impl ChunkReader + 'static,
+    footer: &'a ParquetMetaData,
+    index: usize,
+) -> parquet::errors::Result<Box<dyn RowGroupReader + 'a>> {
+    let (properties, page_index) =
+        (Arc::new(ReaderProperties::builder().build()), RowGroupPageIndex::new(index, None));
+    Ok(Box::new(SerializedRowGroupReader::new(
+        Arc::new(source),
+        footer.row_group(index),
+        page_index,
+        properties,
+    )?))
+}
+
 impl<Row: Table> Rows<Row> {
     pub(crate) fn empty() -> Self {
-        Self { path: PathBuf::new(), footer: None, columns: Vec::new() }
+        Self { path: PathBuf::new(), held: None, footer: None, columns: Vec::new(), clock_offset_ns: 0 }
     }
 
-    pub(crate) fn open(path: PathBuf, wanted: Option<&[&str]>) -> Result<Self> {
-        let file = manifest::open_regular(&path)?;
-        let footer = ParquetMetaDataReader::new()
-            .parse_and_finish(&file)
-            .map_err(|cause| Error::damaged(&path, cause))?;
+    pub(crate) fn open(
+        path: PathBuf,
+        held: Option<Bytes>,
+        wanted: Option<&[&str]>,
+        clock_offset_ns: i64,
+    ) -> Result<Self> {
+        let footer = match &held {
+            Some(bytes) => ParquetMetaDataReader::new().parse_and_finish(bytes),
+            None => ParquetMetaDataReader::new().parse_and_finish(&manifest::open_regular(&path)?),
+        };
+        let footer = footer.map_err(|cause| Error::damaged(&path, cause))?;
         let known = Row::columns();
         debug_assert!(
             wanted.unwrap_or_default().iter().all(|name| known.iter().any(|column| column.name() == *name))
@@ -92,7 +129,7 @@ impl<Row: Table> Rows<Row> {
                 None => return Err(Error::damaged(&path, format!("it lacks the column {}", column.name()))),
             }
         }
-        Ok(Self { path, footer: Some(footer), columns })
+        Ok(Self { path, held, footer: Some(footer), columns, clock_offset_ns })
     }
 
     fn group_count(&self) -> usize {
@@ -103,18 +140,18 @@ impl<Row: Table> Rows<Row> {
     fn scan_group(&self, index: usize, mut visit: impl FnMut(&Row)) -> Result<()> {
         let Some(footer) = &self.footer else { return Ok(()) };
         let damaged = |cause| Error::damaged(&self.path, cause);
-        let file = Arc::new(File::open(&self.path).at(&self.path)?);
-        let properties = Arc::new(ReaderProperties::builder().build());
-        let page_index = RowGroupPageIndex::new(index, None);
-        let group = SerializedRowGroupReader::new(file, footer.row_group(index), page_index, properties)
-            .map_err(damaged)?;
+        let group = match &self.held {
+            Some(bytes) => group_reader(bytes.clone(), footer, index),
+            None => group_reader(File::open(&self.path).at(&self.path)?, footer, index),
+        };
+        let group = group.map_err(damaged)?;
         let mut rows_left = usize::try_from(footer.row_group(index).num_rows()).unwrap_or(usize::MAX);
         if rows_left > MAX_ROWS_PER_GROUP {
             return Err(Error::damaged(&self.path, "a row group is larger than any that gpuscope writes"));
         }
         let mut readers = Vec::new();
         for (position, column) in &self.columns {
-            let fill = column.reader(&group, *position);
+            let fill = column.reader(&*group, *position, self.clock_offset_ns);
             readers.push((fill.map_err(damaged)?, is_constant(footer.row_group(index).column(*position))));
         }
         let mut batch = Vec::new();
@@ -200,10 +237,13 @@ impl<Row: Table> Rows<Row> {
         column: &str,
         pick: impl Fn(&mut Memo, &Row) -> Option<(i64, Item)> + Send + Sync + 'a,
     ) -> Sorted<'a, Item> {
+        let offset_ns = column::offset_of(column, self.clock_offset_ns);
         let least = |index| {
             let footer = self.footer.as_ref()?;
             match footer.row_group(index).column(position(footer, column)?).statistics()? {
-                Statistics::Int64(statistics) => Some(statistics.min_opt().copied().unwrap_or(i64::MAX)),
+                Statistics::Int64(statistics) => {
+                    Some(statistics.min_opt().map_or(i64::MAX, |least| least.saturating_sub(offset_ns)))
+                }
                 _ => None,
             }
         };

@@ -1,39 +1,83 @@
 //! An open recording: its commands, and a part for each process.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use gpuscope_model::diagnostic::Diagnostic;
+use gpuscope_model::energy::EnergySource;
+use gpuscope_model::gpu_metrics::Sampling;
+use gpuscope_model::host::Usage;
+use gpuscope_model::mpi::{MpiCall, MpiTotal};
 use gpuscope_model::resources::{Process, ProcessId};
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
+use crate::clocks::{self, Clock};
 use crate::error::{Error, Result};
-use crate::manifest::{self, COMMANDS_FOLDER, Command, INDEX_FOLDER, Index, Manifest, SPOOL_FOLDER};
+use crate::manifest::{
+    self, COMMANDS_FOLDER, Command, FileSummary, INDEX_FOLDER, Index, Manifest, SPOOL_FOLDER,
+};
 use crate::read::{self, Rows};
+use crate::summary::Contents;
 use crate::tables::Table;
+
+/// Up to this many ranks, every MPI call is compared with those of the other ranks.
+const MAX_SMALL_JOB_RANKS: usize = 64;
+
+/// One `MPI_COMM_WORLD`. A script may start several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MpiLaunch {
+    pub rank_count: Option<u32>,
+    /// How many of that size began before it.
+    pub ordinal: u32,
+}
 
 /// The tables of one process.
 pub struct Part {
     pub id: ProcessId,
     pub process: Process,
+    /// `None` if it made no MPI call, or was imported.
+    pub mpi_launch: Option<MpiLaunch>,
+    /// Has been taken off the moments of its rows, but not off those in its summary.
+    pub clock_offset_ns: i64,
     root: PathBuf,
     index: Index,
     verified_tables: Mutex<BTreeSet<&'static str>>,
+    summary: OnceLock<Option<Contents>>,
 }
 
 impl Part {
     fn open(root: &Path, id: ProcessId) -> Result<Self> {
         let path = manifest::index_path(root, id);
         let (index, process) = (manifest::read_json(&path)?, Process::default());
-        let mut part = Self { id, process, root: root.to_owned(), index, verified_tables: Mutex::default() };
+        let mut part = Self {
+            id,
+            process,
+            mpi_launch: None,
+            clock_offset_ns: 0,
+            root: root.to_owned(),
+            index,
+            verified_tables: Mutex::default(),
+            summary: OnceLock::new(),
+        };
         part.process = part.load()?.pop().ok_or_else(|| Error::damaged(&path, "it lists no process"))?;
         Ok(part)
+    }
+
+    fn is_meter(&self) -> bool {
+        let has_measures = self.row_count::<EnergySource>() > 0 || self.row_count::<Sampling>() > 0;
+        self.process.is_host_only() && self.row_count::<Usage>() == 0 && has_measures
     }
 
     /// The id of the [`Command`] that started the process.
     pub fn command(&self) -> u32 {
         self.index.command
+    }
+
+    /// Each table that has rows, by its name.
+    pub fn files(&self) -> impl Iterator<Item = (&str, FileSummary)> {
+        self.index.tables.iter().map(|(table, file)| (table.as_str(), *file))
     }
 
     pub fn row_count<Row: Table>(&self) -> u64 {
@@ -47,11 +91,14 @@ impl Part {
             None if path.exists() => return Err(Error::damaged(&path, "the index does not list it")),
             None => return Ok(Rows::empty()),
         };
-        if !self.verified_tables.lock().is_ok_and(|verified| verified.contains(Row::NAME)) {
-            read::verify(&path, summary)?;
+        let mut held = None;
+        if read::is_held(summary)
+            || !self.verified_tables.lock().is_ok_and(|verified| verified.contains(Row::NAME))
+        {
+            held = read::verify(&path, summary)?;
             let _ = self.verified_tables.lock().map(|mut verified| verified.insert(Row::NAME));
         }
-        Rows::open(path, columns)
+        Rows::open(path, held, columns, self.clock_offset_ns)
     }
 
     pub fn rows<Row: Table>(&self, columns: &[&str]) -> Result<Rows<Row>> {
@@ -60,6 +107,12 @@ impl Part {
 
     pub fn all_columns<Row: Table>(&self) -> Result<Rows<Row>> {
         self.open_table(None)
+    }
+
+    pub fn summary<Figures: DeserializeOwned>(&self, section: &str) -> Option<Figures> {
+        let contents =
+            self.summary.get_or_init(|| Contents::read(manifest::summary_path(&self.root, self.id)));
+        contents.as_ref()?.section(self, section)
     }
 
     /// All of a small table.
@@ -74,10 +127,18 @@ pub struct Recording {
     pub commands: Vec<Command>,
     /// By rank, then by start.
     pub parts: Vec<Part>,
+    /// What read the hosts' energy counters or sampled their GPUs. These are no processes of the job.
+    pub meters: Vec<Part>,
+    /// Empty unless the job was watched on several hosts.
+    pub clocks: Vec<Clock>,
+    /// What aligning the clocks has taken off the manifest's start.
+    pub start_offset_ns: i64,
+    /// Whether ranks are compared by the calls in their summaries, and not by all.
+    pub is_large_job: bool,
     /// Problems met while opening it.
     pub notes: Vec<Diagnostic>,
     /// Holds parts that could not be written into the recording itself.
-    _scratch: Option<TempDir>,
+    scratch: Option<TempDir>,
 }
 
 impl Recording {
@@ -107,13 +168,90 @@ impl Recording {
             return Err(Error::damaged(&manifest::command_path(root, orphan.command()), "it is missing"));
         }
         parts.sort_by_key(|part| (part.process.rank, part.process.start_ns, part.id));
-        Ok(Self { root: root.to_owned(), manifest, commands, parts, notes: Vec::new(), _scratch: scratch })
+        let (meters, parts) = parts.into_iter().partition(Part::is_meter);
+        let mut recording = Self { commands, meters, scratch, ..Self::of(root, manifest, parts) };
+        if !recording.is_imported() {
+            recording.number_launches();
+            recording.align_clocks()?;
+        }
+        Ok(recording)
+    }
+
+    fn of(root: &Path, manifest: Manifest, parts: Vec<Part>) -> Self {
+        Self {
+            root: root.to_owned(),
+            manifest,
+            commands: Vec::new(),
+            parts,
+            meters: Vec::new(),
+            clocks: Vec::new(),
+            start_offset_ns: 0,
+            is_large_job: false,
+            notes: Vec::new(),
+            scratch: None,
+        }
+    }
+
+    /// One process alone, on its host's clock, as the only part even if it is a meter.
+    pub fn open_process(root: &Path, id: ProcessId) -> Result<Self> {
+        let mut recording = Self::of(root, Manifest::read(root)?, vec![Part::open(root, id)?]);
+        let command: Command =
+            manifest::read_json(&manifest::command_path(root, recording.parts[0].command()))?;
+        if command.imported_from.is_none() {
+            recording.number_launches();
+        }
+        Ok(recording)
+    }
+
+    fn number_launches(&mut self) {
+        let mut counts: BTreeMap<(u32, Option<u32>), u32> = BTreeMap::new();
+        for part in &mut self.parts {
+            if part.row_count::<MpiTotal>() > 0 || part.row_count::<MpiCall>() > 0 {
+                let rank_count = part.process.rank_count;
+                let count = counts.entry((part.process.rank, rank_count)).or_default();
+                part.mpi_launch = Some(MpiLaunch { rank_count, ordinal: *count });
+                *count += 1;
+            }
+        }
+        self.is_large_job = counts.len() > MAX_SMALL_JOB_RANKS;
+    }
+
+    fn align_clocks(&mut self) -> Result<()> {
+        self.clocks = clocks::find(&self.parts, self.is_large_job)?;
+        let offsets_ns: BTreeMap<&str, i64> =
+            self.clocks.iter().filter_map(|clock| Some((&*clock.host, clock.alignment?.offset_ns))).collect();
+        let offset_ns = |host: &str| offsets_ns.get(host).copied().unwrap_or(0);
+        for part in self.parts.iter_mut().chain(&mut self.meters) {
+            part.clock_offset_ns = part.process.host.as_deref().map_or(0, offset_ns);
+            for moment_ns in [&mut part.process.start_ns, &mut part.process.last_seen_ns] {
+                *moment_ns = moment_ns.saturating_sub(part.clock_offset_ns);
+            }
+        }
+        // The recording's own start is that of the recorder which made the folder.
+        let start_ns = &mut self.manifest.start_ns;
+        if let Some(first) = self.commands.iter().min_by_key(|command| command.start_ns.abs_diff(*start_ns)) {
+            self.start_offset_ns = offset_ns(&first.host);
+            *start_ns = start_ns.saturating_sub(self.start_offset_ns);
+        }
+        for Command { host, start_ns, end_ns, .. } in &mut self.commands {
+            end_ns.iter_mut().chain([start_ns]).for_each(|ns| *ns = ns.saturating_sub(offset_ns(host)));
+        }
+        Ok(())
     }
 
     /// A recording that is removed when it is dropped.
     pub fn open_temporary(folder: TempDir) -> Result<Self> {
         let recording = Self::open(folder.path(), None)?;
-        Ok(Self { _scratch: Some(folder), ..recording })
+        Ok(Self { scratch: Some(folder), ..recording })
+    }
+
+    /// The folder that goes when the recording is dropped.
+    pub fn scratch_folder(&self) -> Option<&Path> {
+        self.scratch.as_ref().map(TempDir::path)
+    }
+
+    pub fn has_energy_meters(&self) -> bool {
+        self.meters.iter().any(|meter| meter.row_count::<EnergySource>() > 0)
     }
 
     pub fn is_imported(&self) -> bool {

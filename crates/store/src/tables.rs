@@ -1,12 +1,17 @@
 //! The tables and their columns. Released columns never go or change type, and new ones are nullable.
 
 use gpuscope_model::diagnostic::Diagnostic;
+use gpuscope_model::energy::{EnergyReading, EnergySource};
 use gpuscope_model::events::{
     Allocation, Call, Collective, GraphLaunch, Kernel, KernelName, Range, Transfer, Wait,
 };
+use gpuscope_model::files::{FileTotal, IoCall};
+use gpuscope_model::gpu_metrics::{GpuSample, SampledGpu, Sampling};
 use gpuscope_model::graphs::{DeviceLaunch, GraphEdge, GraphInstance, GraphNode, Module};
-use gpuscope_model::host::{Frame, MpiCall, Sample, Scope};
+use gpuscope_model::host::{Frame, Sample, Scope, Thread, Usage};
 use gpuscope_model::measures::{Metric, PcSample, Reading, SourceLine};
+use gpuscope_model::mpi::{MessageTotal, MpiCall, MpiTotal};
+use gpuscope_model::openmp::{RegionTotal, RegionWork};
 use gpuscope_model::resources::{Context, Device, Process, Stream};
 use gpuscope_model::windows::Window;
 
@@ -112,13 +117,67 @@ tables! {
 
     MpiCall = "mpi_calls", by |row| row.start_ns, columns!(MpiCall:
         "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "name" = name, "bytes" = bytes,
-        "peer" = peer, "tag" = tag);
+        "peer" = peer, "tag" = tag, "kind" = kind, "site" = site, "destination" = destination, "source" = source,
+        "communicator" = communicator, "communicator_size" = communicator_size, "sequence" = sequence);
+
+    MpiTotal = "mpi_totals", by |_| 0, columns!(MpiTotal:
+        "name" = name, "kind" = kind, "site" = site, "size_bytes" = size_bytes, "count" = count,
+        "total_ns" = total_ns, "bytes" = bytes);
+
+    MessageTotal = "message_totals", by |_| 0, columns!(MessageTotal:
+        "destination" = destination, "count" = count, "bytes" = bytes);
+
+    RegionTotal = "region_totals", by |row| row.site.into(), columns!(RegionTotal:
+        "site" = site, "on_main_thread" = on_main_thread, "count" = count, "total_ns" = total_ns, "team_ns" = team_ns);
+
+    RegionWork = "region_work", by |row| row.site.into(), columns!(RegionWork:
+        "site" = site, "thread_number" = thread_number, "count" = count, "work_ns" = work_ns);
+
+    IoCall = "io_calls", by |row| row.start_ns, columns!(IoCall:
+        "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "path" = path,
+        "operation" = operation, "bytes" = bytes);
+
+    FileTotal = "file_totals", by |_| 0, columns!(FileTotal:
+        "path" = path, "reads" = reads, "read_bytes" = read_bytes, "read_ns" = read_ns, "writes" = writes,
+        "written_bytes" = written_bytes, "write_ns" = write_ns, "small_writes" = small_writes,
+        "small_written_bytes" = small_written_bytes, "small_write_ns" = small_write_ns, "syncs" = syncs,
+        "sync_ns" = sync_ns);
+
+    Usage = "usage", by |_| 0, columns!(Usage:
+        "start_ns" = start_ns, "end_ns" = end_ns, "recorded_ns" = recorded_ns, "has_rank" = has_rank,
+        "cpu_model" = cpu_model, "peak_memory_bytes" = peak_memory_bytes, "sampler" = sampler,
+        "sample_period_ns" = sample_period_ns, "mpi_library" = mpi_library, "mpi_ns" = mpi_ns, "io_ns" = io_ns,
+        "openmp_ns" = openmp_ns, "untraced_mpi_calls" = untraced_mpi_calls, "untraced_io_calls" = untraced_io_calls);
+
+    Thread = "threads", by |row| row.thread.into(), columns!(Thread:
+        "thread" = thread, "name" = name, "cpu_ns" = cpu_ns, "queued_ns" = queued_ns, "cores" = cores);
+
+    EnergySource = "energy_sources", by |row| row.source.into(), columns!(EnergySource:
+        "source" = source, "kind" = kind, "id" = id, "name" = name, "problem" = problem);
+
+    EnergyReading = "energy_readings", by |row| row.start_ns, columns!(EnergyReading:
+        "start_ns" = start_ns, "source" = source, "joules" = joules, "watts" = watts);
+
+    Sampling = "gpu_sampling", by |_| 0, columns!(Sampling: "period_ns" = period_ns);
+
+    SampledGpu = "sampled_gpus", by |row| row.gpu.into(), columns!(SampledGpu:
+        "gpu" = gpu, "uuid" = uuid, "name" = name);
+
+    GpuSample = "gpu_samples", by |row| row.start_ns, columns!(GpuSample:
+        "start_ns" = start_ns, "duration_ns" = duration_ns, "gpu" = gpu,
+        "sm_active_min_percent" = shares.pcts[0], "sm_active_mean_percent" = shares.pcts[1],
+        "sm_active_max_percent" = shares.pcts[2], "warps_min_percent" = shares.pcts[3],
+        "warps_mean_percent" = shares.pcts[4], "warps_max_percent" = shares.pcts[5],
+        "issue_percent" = shares.pcts[6], "tensor_percent" = shares.pcts[7],
+        "dram_read_percent" = shares.pcts[8], "dram_write_percent" = shares.pcts[9],
+        "busy_percent" = shares.pcts[10]);
 
     Sample = "samples", by |row| row.start_ns, columns!(Sample:
         "start_ns" = start_ns, "thread" = thread, "frame" = frame);
 
     Frame = "frames", by |row| row.frame.into(), columns!(Frame:
-        "frame" = frame, "caller" = caller, "function" = function, "module" = module);
+        "frame" = frame, "caller" = caller, "function" = function, "module" = module, "file" = file, "line" = line,
+        "group" = group, "kind" = kind);
 
     Metric = "metrics", by |row| row.launch.into(), columns!(Metric:
         "launch" = launch, "name_id" = name_id, "device" = device, "section" = section, "metric" = metric,
@@ -145,7 +204,8 @@ tables! {
     Process = "processes", by |_| 0, columns!(Process:
         "host" = host, "pid" = pid, "rank" = rank, "rank_count" = rank_count, "command_line" = command_line,
         "start_ns" = start_ns, "last_seen_ns" = last_seen_ns, "exit_status" = exit_status,
-        "visible_devices" = visible_devices, "cupti_version" = cupti_version, "cupti_path" = cupti_path);
+        "visible_devices" = visible_devices, "cupti_version" = cupti_version, "cupti_path" = cupti_path,
+        "host_only" = host_only);
 
     Device = "devices", by |row| row.device.into(), columns!(Device:
         "device" = device, "name" = name, "uuid" = uuid, "compute_major" = compute_major,

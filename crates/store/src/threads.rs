@@ -15,7 +15,7 @@ pub fn count() -> usize {
 }
 
 /// Does each of the tasks `0..task_count` once, with a thread for each state.
-pub(crate) fn share_out<State: Send>(
+pub fn share_out<State: Send>(
     task_count: usize,
     states: &mut [State],
     work: impl Fn(&mut State, usize) -> Result<()> + Sync,

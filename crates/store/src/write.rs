@@ -19,6 +19,9 @@ use crate::tables::Table;
 
 /// Bounds the memory of writers and readers, and the work left when the program ends.
 const ROWS_PER_GROUP: usize = 64 << 10;
+/// Each compressed column costs a CPUID, which a virtual machine traps. That is most of a small table's time.
+const LEAST_COMPRESSED_ROWS: usize = 64;
+const LEAST_COMPRESSED_TEXT_BYTES: usize = 16 << 10;
 /// Columns that mostly rise. The rest repeat a few values, and get a dictionary.
 const RISING_COLUMNS: [&str; 3] = ["start_ns", "launch_ns", "correlation"];
 
@@ -50,9 +53,20 @@ pub struct TableWriter<Row> {
 }
 
 impl<Row: Table> TableWriter<Row> {
+    fn new(path: PathBuf, process: ProcessId) -> Self {
+        let encoder = Encoder { path, process, rows: Vec::new(), written_rows: 0, file: None };
+        Self { pending: Vec::new(), encoder: Arc::new(Mutex::new(encoder)), encoding: None }
+    }
+
     pub fn push(&mut self, row: Row) -> Result<()> {
         self.pending.push(row);
         if self.pending.len() == ROWS_PER_GROUP { self.start_group() } else { Ok(()) }
+    }
+
+    /// A writer of the same file that has none of the rows.
+    pub fn emptied(&self) -> Self {
+        let encoder = lock(&self.encoder);
+        Self::new(encoder.path.clone(), encoder.process)
     }
 
     /// Starts to encode the rows so far, beside the caller if a thread can be had.
@@ -104,8 +118,14 @@ impl<Row: Table> Encoder<Row> {
         }
         let message = format!("message {} {{ {fields} }}", Row::NAME);
         let schema = parquet::schema::parser::parse_message_type(&message).at(&self.path)?;
+        let text_bytes = || Row::columns().iter().map(|column| column.text_bytes(&self.rows)).sum::<usize>();
+        let is_small = self.rows.len() < LEAST_COMPRESSED_ROWS && text_bytes() < LEAST_COMPRESSED_TEXT_BYTES;
         let mut properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::default()))
+            .set_compression(if is_small {
+                Compression::UNCOMPRESSED
+            } else {
+                Compression::ZSTD(ZstdLevel::default())
+            })
             .set_statistics_enabled(EnabledStatistics::Chunk)
             .set_data_page_row_count_limit(ROWS_PER_GROUP)
             .set_offset_index_disabled(true);
@@ -169,9 +189,7 @@ impl PartWriter {
     }
 
     pub fn table<Row: Table>(&self) -> TableWriter<Row> {
-        let path = manifest::table_path(&self.root, Row::NAME, self.process);
-        let encoder = Encoder { path, process: self.process, rows: Vec::new(), written_rows: 0, file: None };
-        TableWriter { pending: Vec::new(), encoder: Arc::new(Mutex::new(encoder)), encoding: None }
+        TableWriter::new(manifest::table_path(&self.root, Row::NAME, self.process), self.process)
     }
 
     pub fn finish<Row: Table>(&mut self, mut table: TableWriter<Row>) -> Result<()> {
@@ -207,8 +225,9 @@ impl PartWriter {
     /// Removes the drafts that a killed writer left for this process.
     pub fn remove_drafts(root: &Path, process: ProcessId) {
         let prefix = format!(".{process}.");
-        for (table, _) in crate::schema() {
-            for entry in fs::read_dir(root.join(table)).into_iter().flatten().flatten() {
+        let tables = crate::schema().into_iter().map(|(table, _)| table);
+        for folder in tables.chain([manifest::INDEX_FOLDER, manifest::SUMMARIES_FOLDER]) {
+            for entry in fs::read_dir(root.join(folder)).into_iter().flatten().flatten() {
                 if entry.file_name().to_string_lossy().starts_with(&prefix) {
                     let _ = fs::remove_file(entry.path());
                 }

@@ -38,7 +38,12 @@ fn between_passes(step: impl FnOnce(&mut Session)) -> u32 {
 
 /// PC sampling needs it too.
 pub fn take_hold() -> Option<File> {
-    Some(File::create("counters.lock").unwrap()).filter(|file| file.try_lock().is_ok())
+    take_hold_of(0)
+}
+
+pub fn take_hold_of(device: usize) -> Option<File> {
+    let name = if device == 0 { "counters.lock".to_owned() } else { format!("counters-{device}.lock") };
+    Some(File::create(name).unwrap()).filter(|file| file.try_lock().is_ok())
 }
 
 pub fn count(run: Run) {

@@ -46,6 +46,7 @@ mod driver;
 pub mod faults;
 pub mod graph;
 mod metrics;
+mod pm;
 mod sampling;
 mod state;
 pub mod tape;

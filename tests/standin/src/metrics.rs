@@ -7,8 +7,8 @@ use std::slice;
 
 use gpuscope_nvidia::metrics::params::*;
 
-use crate::INVALID_PARAMETER;
 use crate::device::Run;
+use crate::{INVALID_PARAMETER, pm};
 
 pub const CHIP: &CStr = c"GH100";
 pub const METRICS_IN_PASS: usize = 3;
@@ -57,7 +57,8 @@ fn array(names: impl IntoIterator<Item = &'static CStr>) -> (*const *const c_cha
 // A host object is the configuration so far.
 exports! {
     fn cuptiProfilerHostInitialize(params: &mut Initialize) {
-        params.host = Box::into_raw(Box::new(String::new())).cast();
+        let config = if params.profiler == PM_SAMPLER { pm::CONFIG_MARK } else { "" };
+        params.host = Box::into_raw(Box::new(config.to_owned())).cast();
         if CStr::from_ptr(params.chip) == CHIP { 0 } else { INVALID_PARAMETER }
     }
     fn cuptiProfilerHostDeinitialize(params: &mut Deinitialize) {
@@ -79,6 +80,9 @@ exports! {
         0
     }
     fn cuptiProfilerHostGetMetricProperties(params: &mut Properties) {
+        if (&*params.host.cast::<String>()).starts_with(pm::CONFIG_MARK) {
+            return pm::values_of(CStr::from_ptr(params.name).to_bytes()).map_or(INVALID_METRIC_NAME, |_| 0);
+        }
         find(CStr::from_ptr(params.name).to_bytes()).map_or(INVALID_METRIC_NAME, |metric| {
             (params.description, params.unit, params.kind) = (c"made up".as_ptr(), metric.2.as_ptr(), metric_type::COUNTER);
             0
@@ -99,14 +103,22 @@ exports! {
         0
     }
     fn cuptiProfilerHostGetNumOfPasses(params: &mut Passes) {
-        params.count = text_in(params.config, params.config_bytes).lines().count().div_ceil(METRICS_IN_PASS);
+        let config = text_in(params.config, params.config_bytes);
+        params.count = if config.starts_with(pm::CONFIG_MARK) { 1 } else { config.lines().count().div_ceil(METRICS_IN_PASS) };
         0
     }
     fn cuptiRangeProfilerGetCounterDataInfo(params: &mut RangeCount) {
-        params.count = usize::from(!text_in(params.data, params.data_bytes).is_empty());
+        let ranges = || usize::from(!text_in(params.data, params.data_bytes).is_empty());
+        params.count = pm::header_of(params.data).map_or_else(ranges, |(_, samples)| samples);
         0
     }
     fn cuptiProfilerHostEvaluateToGpuValues(params: &mut Evaluate) {
+        if let Some((device, _)) = pm::header_of(params.data) {
+            for (place, &name) in slice::from_raw_parts(params.names, params.count).iter().enumerate() {
+                *params.values.add(place) = pm::values_of(CStr::from_ptr(name).to_bytes()).unwrap()[device.min(1)];
+            }
+            return 0;
+        }
         let lines = text_in(params.data, params.data_bytes).lines().filter_map(|line| line.split_once(' '));
         for (place, &name) in slice::from_raw_parts(params.names, params.count).iter().enumerate() {
             let line = lines.clone().find(|line| line.0.as_bytes() == CStr::from_ptr(name).to_bytes());

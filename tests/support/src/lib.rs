@@ -26,6 +26,12 @@ pub fn tool(name: &str) -> Option<PathBuf> {
     found.or_else(|| skip(&format!("{name} is not installed")))
 }
 
+/// `python3`, and those that `GPUSCOPE_PYTHONS` lists as `PATH` does.
+pub fn pythons() -> Vec<PathBuf> {
+    let more = env::var_os("GPUSCOPE_PYTHONS").filter(|list| !list.is_empty());
+    tool("python3").into_iter().chain(more.iter().flat_map(env::split_paths)).collect()
+}
+
 pub fn files_matching(folder: &Path, pattern: &str) -> Vec<PathBuf> {
     let folder = glob::Pattern::escape(folder.to_str().unwrap());
     glob::glob(&format!("{folder}/{pattern}")).unwrap().map(Result::unwrap).collect()

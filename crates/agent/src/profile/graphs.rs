@@ -103,7 +103,18 @@ impl Bench {
             return Ok(Err(Obstacle::ReachesOutside));
         }
         let kernels: Vec<&Subject> = subjects.iter().flatten().map(|(subject, _)| subject).collect();
+        let check_copies = |reach: Reach| {
+            let is_saved = graph
+                .steps
+                .iter()
+                .filter_map(|(step, _)| step.destination())
+                .all(|address| reach.saves(address));
+            let reason =
+                "it copies to constants, or to variables or managed memory that its kernels are not handed";
+            if is_saved { Ok(reach) } else { Err(Obstacle::Unsaved(reason.to_owned())) }
+        };
         let saved = measure::reach_of(profiler, place, &kernels)
+            .and_then(check_copies)
             .and_then(|reach| Ok((Snapshot::take(cuda, &reach)?, Snapshot::take(cuda, &reach)?, reach)));
         let (before, after, reach) = match saved {
             Ok(saved) => saved,

@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::ffi::CStr;
-use std::fs;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
@@ -10,7 +9,6 @@ use std::time::Instant;
 
 use gpuscope_model::names;
 use gpuscope_nvidia::cupti::CallData;
-use gpuscope_nvidia::metrics;
 use gpuscope_nvidia::replay::{Launch, LaunchCall, Step};
 use gpuscope_spool::event::Trouble;
 use gpuscope_spool::profile::{Obstacle, Refusal};
@@ -25,8 +23,6 @@ use crate::{guest, tracer};
 
 /// Demangling recurses as deep as a name nests, which the program's thread may have no room for.
 const DEMANGLING_STACK_BYTES: usize = 32 << 20;
-const COUNTER_HOLDERS: [&str; 6] =
-    ["nv-hostengine", "dcgm-exporter", "ncu", "nsys", "dynolog", "nv-nsight-cu-cl"];
 /// Stands for the kernels of a graph that are not known by name.
 const SOME_GRAPH: &str = "";
 
@@ -45,16 +41,6 @@ thread_local! {
 
 fn swap_active(active: Active) -> Active {
     ManuallyDrop::into_inner(ACTIVE.replace(ManuallyDrop::new(active)))
-}
-
-fn counter_holder() -> Option<String> {
-    let name =
-        |entry: fs::DirEntry| Some(fs::read_to_string(entry.path().join("comm")).ok()?.trim_end().to_owned());
-    fs::read_dir("/proc")
-        .ok()?
-        .flatten()
-        .filter_map(name)
-        .find(|name| COUNTER_HOLDERS.contains(&name.as_str()))
 }
 
 impl Profiler {
@@ -90,17 +76,8 @@ impl Profiler {
             Failure::Counters(error) => return self.give_up(kernels, &Obstacle::Failed(error.to_string())),
             Failure::Driver(error) => return self.give_up(kernels, &Obstacle::Failed(error.to_string())),
         };
-        let status = if let metrics::Error::Failed { status, .. } = error { Some(status) } else { None };
-        // CUPTI 12.8 sees no kernel under a driver of CUDA 13.
-        let is_too_old = matches!(
-            error,
-            metrics::Error::TooOld(_)
-                | metrics::Error::UnknownChip { .. }
-                | metrics::Error::NoSuchRange { .. }
-        );
-        let refusal = Refusal { status, is_too_old, reason: error.to_string(), holder: counter_holder() };
         self.is_refused.store(true, Ordering::Relaxed);
-        self.process.note(Trouble::CountersRefused(refusal));
+        self.process.note(Trouble::CountersRefused(Refusal::of(&error)));
         tracer::current().inspect(|tracer| tracer.trace_gpu_work(true));
     }
 

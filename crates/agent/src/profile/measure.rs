@@ -274,6 +274,7 @@ impl Bench {
             .iter()
             .zip(values)
             .filter_map(|(name, value)| Some(chip.value(name, value?)))
+            .chain(locked(&profiler.modules).code_values(&subject.row.symbol))
             .collect();
         let duration_ns =
             values.iter().find(|value| value.metric == DURATION).map_or(0.0, |value| value.value);
@@ -323,6 +324,7 @@ impl Bench {
                 .combine(|name| values.get(name).copied())
                 .into_iter()
                 .map(|(name, value)| chip.value(name, value))
+                .chain(locked(&profiler.modules).code_values(&subject.row.symbol))
                 .collect(),
             merged: Some((*launches, plan.groups.len() as u32)),
             ..subject.row.clone()

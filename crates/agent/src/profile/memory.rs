@@ -141,6 +141,10 @@ pub struct Reach {
 }
 
 impl Reach {
+    pub fn saves(&self, address: u64) -> bool {
+        self.saved.iter().any(|region| address.wrapping_sub(region.address) < region.bytes as u64)
+    }
+
     pub fn fingerprint(&self, cuda: &Cuda) -> replay::Result<u64> {
         let (mut hasher, mut chunk) = (DefaultHasher::new(), Vec::new());
         for region in &self.watched {

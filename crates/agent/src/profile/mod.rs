@@ -27,7 +27,6 @@ use std::time::{Duration, Instant};
 
 use gpuscope_nvidia::calls::{self as call_names, Api};
 use gpuscope_nvidia::cupti::{CallData, Cupti, ModuleData, callback_id, domain};
-use gpuscope_nvidia::metrics::sets::Set;
 use gpuscope_nvidia::replay::Cuda;
 use gpuscope_spool::event::{Event, Trouble};
 use gpuscope_spool::profile::{Obstacle, ProfileChoice};
@@ -203,7 +202,7 @@ impl Profiler {
         if !module.cubin.is_null() && !self.is_refused() {
             // SAFETY: CUPTI lends this many bytes during the callback.
             let cubin = unsafe { std::slice::from_raw_parts(module.cubin, module.bytes) };
-            locked(&self.modules).add(cubin, self.choice.set == Some(Set::Full) && self.choice.replays);
+            locked(&self.modules).add(cubin, self.choice);
         }
     }
 

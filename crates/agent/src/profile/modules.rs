@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use gpuscope_model::measures::{FP16_ADDS_IN_CODE, FP16_FMAS_IN_CODE};
 use gpuscope_nvidia::graph::Handle;
+use gpuscope_nvidia::metrics::sets::Set;
 use gpuscope_nvidia::replay::{Cuda, Region, Symbols};
-use gpuscope_spool::profile::Obstacle;
+use gpuscope_nvidia::sass::{self, Fp16Arithmetic};
+use gpuscope_spool::profile::{Obstacle, ProfileChoice, Value};
 use rustc_hash::FxHashMap;
 
 /// Later cubins are not kept, and their kernels not sampled.
@@ -13,6 +16,7 @@ const MAX_KEPT_BYTES: usize = 1 << 30;
 pub struct Module {
     pub symbols: Symbols,
     pub cubin: Option<Vec<u8>>,
+    fp16: FxHashMap<String, Fp16Arithmetic>,
 }
 
 #[derive(Default)]
@@ -22,7 +26,7 @@ pub struct Modules {
 }
 
 impl Modules {
-    pub fn add(&mut self, cubin: &[u8], keeps_cubin: bool) {
+    pub fn add(&mut self, cubin: &[u8], choice: &ProfileChoice) {
         let Ok(mut symbols) = Symbols::of(cubin) else { return };
         let kernels = std::mem::take(&mut symbols.kernels);
         let namesakes = kernels.first().map_or(Vec::new(), |first| self.with_kernel(first));
@@ -30,15 +34,31 @@ impl Modules {
         if namesakes.iter().any(|known| known.cubin.as_deref() == Some(cubin)) {
             return;
         }
+        let is_full = choice.set == Some(Set::Full);
+        let fp16 =
+            if is_full { sass::fp16_arithmetic(cubin).unwrap_or_default() } else { FxHashMap::default() };
+        let keeps_cubin = is_full && choice.replays;
         let cubin = (keeps_cubin && self.kept_bytes + cubin.len() <= MAX_KEPT_BYTES).then(|| cubin.to_vec());
         self.kept_bytes += cubin.as_ref().map_or(0, Vec::len);
-        let module = Arc::new(Module { symbols, cubin });
+        let module = Arc::new(Module { symbols, cubin, fp16 });
         kernels.into_iter().for_each(|kernel| self.by_kernel.entry(kernel).or_default().push(module.clone()));
     }
 
     /// Several can have a kernel of one name.
     pub fn with_kernel(&self, symbol: &str) -> Vec<Arc<Module>> {
         self.by_kernel.get(symbol).cloned().unwrap_or_default()
+    }
+
+    /// What its code says about a kernel. Of namesakes, the most that any has.
+    pub fn code_values(&self, symbol: &str) -> Vec<Value> {
+        let found: Option<Vec<_>> =
+            self.with_kernel(symbol).iter().map(|module| module.fp16.get(symbol).copied()).collect();
+        let most = |metric: &str, count: fn(&Fp16Arithmetic) -> u64| {
+            let value = found.as_ref()?.iter().map(count).max()? as f64;
+            Some(Value { metric: metric.to_owned(), value, unit: Some("inst".to_owned()) })
+        };
+        let values = [most(FP16_ADDS_IN_CODE, |code| code.adds), most(FP16_FMAS_IN_CODE, |code| code.fmas)];
+        values.into_iter().flatten().collect()
     }
 }
 

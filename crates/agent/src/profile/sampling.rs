@@ -1,10 +1,6 @@
 //! One more run of a replayed kernel, under PC sampling.
 
-use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
 
 use gpuscope_nvidia::profiler::sampling::{Place, Sampling};
 use gpuscope_spool::event::Event;
@@ -16,33 +12,8 @@ use super::memory::Snapshot;
 use super::modules::Module;
 use super::{Profiler, locked};
 
-const MAX_SOURCE_BYTES: u64 = 32 << 20;
-const MAX_LINE_CHARACTERS: usize = 400;
 /// Looking up a line takes a while in a large cubin. The rest have few samples.
 const MAX_PLACES_WITH_LINES: usize = 4096;
-
-/// The lines as they are now, since the recording may be read elsewhere.
-fn read_lines(places: &[Place]) -> Vec<(String, u32, String)> {
-    let mut by_file: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
-    places
-        .iter()
-        .filter_map(|place| place.source.as_ref())
-        .for_each(|(file, line)| by_file.entry(file).or_default().push(*line));
-    let mut found = Vec::new();
-    for (path, numbers) in by_file {
-        let (file, mut bytes) =
-            (File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path), Vec::new());
-        if let Some(file) = file.ok().filter(|file| file.metadata().is_ok_and(|facts| facts.is_file())) {
-            let _ = file.take(MAX_SOURCE_BYTES).read_to_end(&mut bytes);
-        }
-        for (line, number) in
-            String::from_utf8_lossy(&bytes).lines().zip(1..).filter(|(_, number)| numbers.contains(number))
-        {
-            found.push((path.to_owned(), number, line.chars().take(MAX_LINE_CHARACTERS).collect()));
-        }
-    }
-    found
-}
 
 impl Bench {
     /// CUPTI finds only the code that is loaded while it samples, so a copy of the module is run.
@@ -121,7 +92,16 @@ impl Bench {
         subject.run_again(cuda)?;
         match places {
             Ok(places) => {
-                let (symbol, device, lines) = (symbol.clone(), subject.place.device, read_lines(&places));
+                let (symbol, device, lines) = (
+                    symbol.clone(),
+                    subject.place.device,
+                    gpuscope_spool::sources::read_lines(
+                        places
+                            .iter()
+                            .filter_map(|place| place.source.as_ref())
+                            .map(|(file, line)| (&**file, *line)),
+                    ),
+                );
                 profiler.process.log.append(&Event::Sampled { symbol, device, places, lines });
             }
             Err(Failure::Counters(error)) => profiler.note(symbol, Obstacle::Unsampled(error.to_string())),

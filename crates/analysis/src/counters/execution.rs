@@ -1,13 +1,17 @@
 //! What the SMs did: pipes, instructions and their mix, and why warps waited.
 
+use gpuscope_model::measures::{FP16_ADDS_IN_CODE, FP16_FMAS_IN_CODE};
+
 use super::values::{OF_ACTIVE, Values, WARP_THREADS, ratio, sum_known};
 
 /// Each pipe by our name for it, and its metric. Some are measured by their busy cycles, the rest by instructions.
-const PIPES: [(&str, &str); 11] = [
+/// Most chips do FP16 in the FMA pipe.
+const PIPES: [(&str, &str); 12] = [
     ("fma", "sm__pipe_fma_cycles_active"),
     ("alu", "sm__pipe_alu_cycles_active"),
     ("fp64", "sm__pipe_fp64_cycles_active"),
     ("fp16", "sm__inst_executed_pipe_fp16"),
+    ("fp16", "sm__inst_executed_pipe_fma_type_fp16"),
     ("tensor", "sm__pipe_tensor_cycles_active"),
     ("special", "sm__inst_executed_pipe_xu"),
     ("load_store", "sm__inst_executed_pipe_lsu"),
@@ -40,7 +44,27 @@ pub(super) fn percent_of(shares: &[Share], name: &str) -> Option<f64> {
 
 /// Against their peaks, while their SM had work.
 pub(super) fn pipes(values: &Values) -> Vec<Share> {
-    largest_first(PIPES.map(|(name, metric)| (name, values.get(&format!("{metric}{OF_ACTIVE}")))))
+    let mut pipes = PIPES.map(|(name, metric)| (name, values.get(&format!("{metric}{OF_ACTIVE}")))).to_vec();
+    pipes.retain(|(_, percent)| percent.is_some());
+    pipes.dedup_by_key(|(name, _)| *name);
+    largest_first(pipes)
+}
+
+/// How often threads executed an operation, such as `hfma`, without the FP16 instructions that only move a value.
+pub(super) fn arithmetic_instructions(values: &Values, operation: &str) -> Option<f64> {
+    let is_used = |operation: &&str| values.thread_instructions(operation).is_some_and(|count| count > 0.0);
+    // Halves that meet wider arithmetic must be widened, which is an add, and many FMAs would reach the FP16 pipe.
+    let seem_constants = || {
+        !["hadd", "hmul"].iter().any(is_used)
+            && ["fadd", "fmul", "ffma", "dadd", "dmul", "dfma"].iter().any(is_used)
+            && percent_of(&pipes(values), "fp16").unwrap_or(0.0) == 0.0
+    };
+    let are_moves = match operation {
+        "hadd" => values.get(FP16_ADDS_IN_CODE) == Some(0.0),
+        "hfma" => values.get(FP16_FMAS_IN_CODE).map_or_else(seem_constants, |count| count == 0.0),
+        _ => false,
+    };
+    values.thread_instructions(operation).map(|count| if are_moves { 0.0 } else { count })
 }
 
 #[derive(Clone, Default)]
@@ -70,11 +94,13 @@ fn classes(values: &Values, all: Option<f64>) -> Vec<(&'static str, f64)> {
     let (fma, tensor) = (count("ffma"), tensor_instructions(values));
     // The class of FP16 holds the matrix instructions too.
     let tensor_in_fp16 = tensor.filter(|_| count("fp16").is_some()).unwrap_or(0.0);
+    let moves = |operation| Some(count(operation)? - arithmetic_instructions(values, operation)?);
+    let not_fp16 = tensor_in_fp16 + sum_known(["hadd", "hfma"].map(moves)).unwrap_or(0.0);
     let classes = [
         ("fp32_fma", fma),
         ("fp32_other", arithmetic("fp32", 'f').map(|all| (all - fma.unwrap_or(0.0)).max(0.0))),
         ("fp64", arithmetic("fp64", 'd')),
-        ("fp16", arithmetic("fp16", 'h').map(|all| (all - tensor_in_fp16).max(0.0))),
+        ("fp16", arithmetic("fp16", 'h').map(|all| (all - not_fp16).max(0.0))),
         ("tensor", tensor),
         ("integer", count("integer")),
         ("conversion", count("conversion")),

@@ -279,7 +279,7 @@ fn finding(profile: &Profile, Diagnosis { rule, advice, gain, evidence }: Diagno
         evidence: format!("{name} could save {:.0}% of its {took}{each}. {evidence}", gain * 100.0),
         advice: advice.to_owned(),
         ranks: profile.ranks.clone(),
-        device: profile.device,
+        device: Some(profile.device),
         place: Place::default(),
         name: Some(profile.kernel.full.clone()),
         start_ns: None,

@@ -1,5 +1,6 @@
 //! The roofline: arithmetic of each precision, against what the GPU can compute and what its memory can feed.
 
+use super::execution::arithmetic_instructions;
 use super::memory::Memory;
 use super::values::{SECTOR_BYTES, Values, ratio, sum_known};
 
@@ -7,7 +8,7 @@ const TENSOR_PREFIX: &str = "sm__ops_path_tensor_src_";
 /// With the first letter of its instructions, and the values that one of them works on.
 const PRECISIONS: [(&str, char, f64); 3] = [("fp64", 'd', 1.0), ("fp32", 'f', 1.0), ("fp16", 'h', 2.0)];
 /// Each type of input, with the ways in which chips count it. The first way that a profile has is summed.
-const TENSOR_TYPES: [(&str, &[&[&str]]); 7] = [
+const TENSOR_TYPES: [(&str, &[&[&str]]); 8] = [
     ("tensor_fp64", &[&["fp64"]]),
     ("tensor_tf32", &[&["tf32_dst_fp32"]]),
     ("tensor_bf16", &[&["bf16_dst_fp32"]]),
@@ -21,6 +22,7 @@ const TENSOR_TYPES: [(&str, &[&[&str]]); 7] = [
             &["fp8_sparsity_off", "fp8_sparsity_on"],
         ],
     ),
+    ("tensor_fp6", &[&["fp4_fp6_dst_fp16", "fp4_fp6_dst_fp32"]]),
     ("tensor_fp4", &[&["fp4_dst_fp32"]]),
     ("tensor_int8", &[&["int8"]]),
 ];
@@ -45,7 +47,7 @@ impl Work {
 
     fn plain(values: &Values, (precision, letter, width): (&'static str, char, f64)) -> Option<Self> {
         let flops = |operation: &str, each: f64| {
-            Some(values.thread_instructions(&format!("{letter}{operation}"))? * each * width)
+            Some(arithmetic_instructions(values, &format!("{letter}{operation}"))? * each * width)
         };
         let peak =
             values.get(&format!("sm__sass_thread_inst_executed_op_{letter}fma_pred_on.sum.peak_sustained"));
@@ -178,7 +180,7 @@ impl Roofline {
         points
     }
 
-    /// Without the crumbs, which are mostly the compiler's way of loading constants.
+    /// Without the crumbs.
     pub fn main_points(&self) -> Vec<Point> {
         let mut points = self.points();
         let top = points.first().map(|top| top.work);

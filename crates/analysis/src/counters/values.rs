@@ -86,10 +86,11 @@ impl Values {
         self.in_unit(&["gpu__time_duration.sum", "Duration"], "ns")
     }
 
+    /// The SMs' own count can be of another pass than the duration, and then gives a clock that the GPU never had.
     pub fn sm_hz(&self) -> Option<f64> {
         self.first(&[
-            "sm__cycles_elapsed.avg.per_second",
             "gpc__cycles_elapsed.avg.per_second",
+            "sm__cycles_elapsed.avg.per_second",
             "SM Frequency",
         ])
     }

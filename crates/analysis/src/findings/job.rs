@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use gpuscope_store::Result;
+use serde::{Deserialize, Serialize};
 
 use super::busy_time::ON_GPU;
 use super::{Finding, LEAST_SHARE, Rule, sharing, words};
@@ -16,22 +17,25 @@ const LEAST_WORKING_SHARE: f64 = 0.05;
 const LEAST_SAVING_NS: i64 = 1_000_000;
 
 /// A finding as one lane sees it.
+#[derive(Serialize, Deserialize)]
 pub struct Candidate {
     pub finding: Finding,
     pub saving_ns: f64,
     pub steady_share: f64,
-    /// What it must save at least, whatever the span.
-    pub least_ns: f64,
+    /// The share of the whole run that it must save at least, whatever the span.
+    pub least_run_share: f64,
 }
 
 /// What one lane came to.
-pub struct Outcome<'a> {
-    pub lane: Lane<'a>,
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    pub rank: u32,
+    pub device: u32,
     /// From its first operation to the end of its last.
     pub period_ns: (i64, i64),
     pub span_ns: i64,
-    /// The span with the start-up before it.
-    pub run_ns: i64,
+    /// What extra contexts cost after the last operation.
+    pub tail_ns: i64,
     /// No window or filter has cut it.
     pub is_whole: bool,
     /// The time and the count of its steady steps.
@@ -49,17 +53,26 @@ pub struct Outcome<'a> {
     pub candidates: Vec<Candidate>,
 }
 
-impl Outcome<'_> {
+impl Outcome {
+    pub fn shift(&mut self, by_ns: i64) {
+        let starts_ns =
+            self.candidates.iter_mut().filter_map(|candidate| candidate.finding.start_ns.as_mut());
+        starts_ns
+            .chain([&mut self.period_ns.0, &mut self.period_ns.1])
+            .for_each(|ns| *ns = ns.saturating_add(by_ns));
+    }
+
+    /// The span with the start-up before it.
+    fn run_ns(&self) -> i64 {
+        if self.is_whole { self.period_ns.0.max(0) + self.span_ns + self.tail_ns } else { self.span_ns }
+    }
+
     pub fn candidate(&self, rule: Rule) -> Option<&Candidate> {
         self.candidates.iter().find(|candidate| candidate.finding.rule == rule)
     }
 
     fn saving_ns(&self, rule: Rule) -> f64 {
         self.candidate(rule).map_or(0.0, |candidate| candidate.saving_ns)
-    }
-
-    fn rank(&self) -> u32 {
-        self.lane.part.process.rank
     }
 
     /// The candidate with the job's saving, if that is worth telling.
@@ -69,20 +82,21 @@ impl Outcome<'_> {
             || self
                 .steady
                 .is_some_and(|(all_ns, _)| steady_ns >= all_ns as f64 * LEAST_SHARE && steady_ns > 0.0);
-        (is_large && saving_ns >= candidate.least_ns.max(1.0)).then(|| Finding {
-            saving_ns: saving_ns as i64,
-            step_saving_ns: self
-                .steady
-                .filter(|_| steady_ns > 0.0)
-                .map(|(_, count)| (steady_ns / count as f64) as i64),
-            ..candidate.finding.clone()
+        (is_large && saving_ns >= (candidate.least_run_share * self.run_ns() as f64).max(1.0)).then(|| {
+            Finding {
+                saving_ns: saving_ns as i64,
+                step_saving_ns: self
+                    .steady
+                    .filter(|_| steady_ns > 0.0)
+                    .map(|(_, count)| (steady_ns / count as f64) as i64),
+                ..candidate.finding.clone()
+            }
         })
     }
 }
 
-fn add_sharing(view: &View, outcomes: &mut [Outcome]) -> Result<()> {
-    let lanes: Vec<Lane> = outcomes.iter().map(|outcome| outcome.lane).collect();
-    for (outcome, share) in outcomes.iter_mut().zip(sharing::sharing(view, &lanes)?) {
+fn add_sharing(view: &View, lanes: &[Lane], outcomes: &mut [Outcome]) -> Result<()> {
+    for (outcome, share) in outcomes.iter_mut().zip(sharing::sharing(view, lanes)?) {
         let Some(share) = share.filter(|share| share.lost_ns > 0.0) else { continue };
         // Its operations look longer than they are, by the turns of the others.
         for candidate in
@@ -90,18 +104,18 @@ fn add_sharing(view: &View, outcomes: &mut [Outcome]) -> Result<()> {
         {
             candidate.saving_ns *= 1.0 - share.lost_ns / share.wanted_ns;
         }
-        let finding = words::shared_gpu(outcome.lane, &share, &lanes);
+        let finding = words::shared_gpu(outcome, &share, lanes);
         let unclaimed_ns =
             outcome.span_ns as f64 - outcome.candidates.iter().map(|known| known.saving_ns).sum::<f64>();
         let saving_ns = share.lost_ns.min(unclaimed_ns);
-        outcome.candidates.push(Candidate { finding, saving_ns, steady_share: 0.0, least_ns: 0.0 });
+        outcome.candidates.push(Candidate { finding, saving_ns, steady_share: 0.0, least_run_share: 0.0 });
     }
     Ok(())
 }
 
 /// Lanes that run side by side. Ranks always do, whatever their clocks say; other processes may follow each other.
 fn groups(mut outcomes: Vec<Outcome>) -> Vec<Vec<Outcome>> {
-    if outcomes.windows(2).any(|pair| pair[0].rank() != pair[1].rank()) {
+    if outcomes.windows(2).any(|pair| pair[0].rank != pair[1].rank) {
         return vec![outcomes];
     }
     outcomes.sort_by_key(|outcome| outcome.period_ns);
@@ -149,8 +163,8 @@ fn straggler(lanes: &[Outcome], slacks_ns: &mut [f64]) -> Option<Finding> {
         (*with_slack(&|ns| ns == 0.0).first()?, *with_slack(&|ns| ns == usual_ns).first()?);
     let finding = words::straggler(&with_slack(&|ns| ns < saving_ns), slowest, usual);
     let steady_share = slowest.steady.map_or(0.0, |(ns, _)| (ns as f64 / slowest.span_ns as f64).min(1.0));
-    let found =
-        slowest.worthwhile(&Candidate { finding, saving_ns, steady_share, least_ns: 0.0 }, saving_ns)?;
+    let found = slowest
+        .worthwhile(&Candidate { finding, saving_ns, steady_share, least_run_share: 0.0 }, saving_ns)?;
     slacks_ns.iter_mut().for_each(|slack_ns| *slack_ns = (*slack_ns - saving_ns).max(0.0));
     Some(found)
 }
@@ -179,19 +193,20 @@ fn findings_of_group(mut lanes: Vec<Outcome>) -> (Vec<Finding>, i64) {
         }
         if rule != Rule::SharedGpu {
             let sufferers = lanes.iter().filter(|lane| lane.saving_ns(rule) * 2.0 >= saving_ns);
-            finding.ranks = sufferers.map(Outcome::rank).collect();
+            finding.ranks = sufferers.map(|lane| lane.rank).collect();
         }
         if finding.ranks.len() > 1 && rule != Rule::SharedGpu {
-            finding.evidence = format!("Rank {}: {}", pacer.rank(), finding.evidence);
+            finding.evidence = format!("Rank {}: {}", pacer.rank, finding.evidence);
         }
         findings.push(finding);
     }
-    (findings, lanes.iter().map(|lane| lane.run_ns).max().unwrap_or(0))
+    (findings, lanes.iter().map(|lane| lane.run_ns()).max().unwrap_or(0))
 }
 
 /// Largest saving first.
-pub fn findings(view: &View, mut outcomes: Vec<Outcome>) -> Result<Vec<Finding>> {
-    add_sharing(view, &mut outcomes)?;
+pub fn findings(view: &View, outcomes: Vec<(Lane, Outcome)>) -> Result<Vec<Finding>> {
+    let (lanes, mut outcomes): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+    add_sharing(view, &lanes, &mut outcomes)?;
     let commands = view.recording.commands.iter().filter(|_| outcomes.iter().all(|outcome| outcome.is_whole));
     let command_ns =
         commands.filter_map(|command| Some(command.end_ns?.saturating_sub(command.start_ns))).max();

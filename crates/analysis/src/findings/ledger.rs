@@ -235,7 +235,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// `None` if no operation had times.
-    pub fn finish(mut self, sweep: &mut Sweep, steps: Option<&Loop>) -> Result<Option<Outcome<'a>>> {
+    pub fn finish(mut self, sweep: &mut Sweep, steps: Option<&Loop>) -> Result<Option<Outcome>> {
         let (Some(start_ns), Some(tail)) = (self.first_start_ns, sweep.tail()?) else { return Ok(None) };
         self.note_waiting(&tail);
         // The program cannot end before its last work does.
@@ -252,23 +252,23 @@ impl<'a> Ledger<'a> {
             ON_GPU.iter().for_each(|&rule| self.claims[rule].accept_doubtful());
         }
         self.apply_totals(sweep);
-        let run_ns = if is_whole { start_ns.max(0) + span_ns + tail.extra_context_ns } else { span_ns };
         let candidate = |rule: Rule| {
             let claim = &self.claims[rule];
-            let least_ns = self.least_run_share(rule).filter(|_| claim.saving_ns > 0.0)? * run_ns as f64;
+            let least_run_share = self.least_run_share(rule).filter(|_| claim.saving_ns > 0.0)?;
             let finding = words::finding(&self, rule, &sweep.names, span_ns);
             Some(Candidate {
                 finding,
                 saving_ns: claim.saving_ns,
                 steady_share: claim.steady_ns / claim.saving_ns,
-                least_ns,
+                least_run_share,
             })
         };
         Ok(Some(Outcome {
-            lane: self.lane,
+            rank: self.lane.part.process.rank,
+            device: self.lane.device,
             period_ns: (start_ns, tail.start_ns),
             span_ns,
-            run_ns,
+            tail_ns: tail.extra_context_ns,
             is_whole,
             steady: steps.and_then(|found| {
                 Some((found.durations.total.total_ns()?, found.steps - found.warm_up_steps))

@@ -6,6 +6,7 @@
 mod busy_time;
 mod claim;
 mod copies;
+pub mod host;
 mod idle_time;
 pub(crate) mod job;
 pub(crate) mod ledger;
@@ -16,13 +17,14 @@ mod words;
 
 use gpuscope_model::Text;
 use gpuscope_model::ranks::RankSet;
+use serde::{Deserialize, Serialize};
 
 use crate::idle::Place;
 
 /// A finding saves at least this share of the GPU's span, or of its steady part.
 pub const LEAST_SHARE: f64 = 0.05;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Rule {
     LaunchBound,
     FrequentWaits,
@@ -47,6 +49,13 @@ pub enum Rule {
     RegisterSpills,
     Divergence,
     UnintendedFp64,
+    // These judge the hosts: see `host`.
+    LoadImbalance,
+    ThreadImbalance,
+    LateSender,
+    SmallMessages,
+    SmallWrites,
+    OversubscribedCores,
 }
 
 impl Rule {
@@ -95,11 +104,17 @@ impl Rule {
             Self::RegisterSpills => "register_spills",
             Self::Divergence => "divergence",
             Self::UnintendedFp64 => "unintended_fp64",
+            Self::LoadImbalance => "load_imbalance",
+            Self::ThreadImbalance => "thread_imbalance",
+            Self::LateSender => "late_sender",
+            Self::SmallMessages => "small_messages",
+            Self::SmallWrites => "small_writes",
+            Self::OversubscribedCores => "oversubscribed_cores",
         }
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Finding {
     pub rule: Rule,
     /// The wall time that the change would save.
@@ -112,9 +127,10 @@ pub struct Finding {
     pub advice: String,
     /// The ranks that have the fault. The evidence and what follows are of the first that sets the job's pace.
     pub ranks: RankSet,
-    pub device: u32,
+    /// `None` for a fault of the host.
+    pub device: Option<u32>,
     pub place: Place,
-    /// The kernel or call that accounts for most of it.
+    /// The kernel, call, function or file that accounts for most of it.
     pub name: Option<Text>,
     /// When it first happens.
     pub start_ns: Option<i64>,

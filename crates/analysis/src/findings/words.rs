@@ -310,7 +310,7 @@ fn of_gpu(ledger: &Ledger, rule: Rule, culprit: &Culprit, place: &str) -> (Strin
     }
 }
 
-fn unpriced(rule: Rule, lane: Lane, evidence: String, advice: String) -> Finding {
+fn unpriced(rule: Rule, rank: u32, device: u32, evidence: String, advice: String) -> Finding {
     Finding {
         rule,
         saving_ns: 0,
@@ -318,8 +318,8 @@ fn unpriced(rule: Rule, lane: Lane, evidence: String, advice: String) -> Finding
         step_saving_ns: None,
         evidence,
         advice,
-        ranks: [lane.part.process.rank].into_iter().collect(),
-        device: lane.device,
+        ranks: [rank].into_iter().collect(),
+        device: Some(device),
         place: Place::default(),
         name: None,
         start_ns: None,
@@ -345,11 +345,11 @@ pub fn finding(ledger: &Ledger, rule: Rule, calls: &CallNames, span_ns: i64) -> 
         place,
         name: culprit.name,
         start_ns: claim.first_ns,
-        ..unpriced(rule, ledger.lane, evidence, advice)
+        ..unpriced(rule, ledger.lane.part.process.rank, ledger.lane.device, evidence, advice)
     }
 }
 
-pub fn shared_gpu(lane: Lane, share: &Sharing, lanes: &[Lane]) -> Finding {
+pub fn shared_gpu(outcome: &Outcome, share: &Sharing, lanes: &[Lane]) -> Finding {
     let ranks: RankSet = share.lanes.iter().map(|&index| lanes[index].part.process.rank).collect();
     let who = if ranks.len() > 1 { format!(" ({})", ranks.labelled()) } else { String::new() };
     let evidence = format!(
@@ -361,12 +361,12 @@ pub fn shared_gpu(lane: Lane, share: &Sharing, lanes: &[Lane]) -> Finding {
     );
     let advice = "Give each process a GPU of its own: cudaSetDevice with the local rank, or srun --gpus-per-task=1. \
                   If there are too few, MPS lets kernels that leave room run side by side.";
-    Finding { ranks, ..unpriced(Rule::SharedGpu, lane, evidence, advice.to_owned()) }
+    Finding { ranks, ..unpriced(Rule::SharedGpu, outcome.rank, outcome.device, evidence, advice.to_owned()) }
 }
 
 pub fn straggler(late: &[&Outcome], slowest: &Outcome, usual: &Outcome) -> Finding {
-    let ranks: RankSet = late.iter().map(|outcome| outcome.lane.part.process.rank).collect();
-    let (rank, other) = (slowest.lane.part.process.rank, usual.lane.part.process.rank);
+    let ranks: RankSet = late.iter().map(|outcome| outcome.rank).collect();
+    let (rank, other) = (slowest.rank, usual.rank);
     let idle_ns = |outcome: &Outcome| outcome.span_ns - outcome.busy_ns;
     let more_compute_ns = slowest.compute_ns - usual.compute_ns;
     let excess_ns = |candidate: &&super::job::Candidate| {
@@ -410,5 +410,5 @@ pub fn straggler(late: &[&Outcome], slowest: &Outcome, usual: &Outcome) -> Findi
         }
         _ => fault.map(|fault| fault.finding.place.clone()).unwrap_or_default(),
     };
-    Finding { ranks, place, ..unpriced(Rule::StragglerRank, slowest.lane, evidence, advice) }
+    Finding { ranks, place, ..unpriced(Rule::StragglerRank, rank, slowest.device, evidence, advice) }
 }

@@ -72,6 +72,10 @@ impl Gap {
         }
     }
 
+    pub fn whole(&self) -> Focus {
+        Focus { from_ns: self.start_ns, to_ns: self.end_ns, thread: self.thread }
+    }
+
     /// Where to look for the range and operator of a cause.
     pub fn focus(&self, cause: Cause) -> Focus {
         let (from_ns, to_ns, _) = self.longest(cause);

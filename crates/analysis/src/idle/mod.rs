@@ -7,12 +7,13 @@ pub(crate) mod places;
 use std::ops::{AddAssign, Index, IndexMut};
 
 use gpuscope_model::Text;
+use serde::{Deserialize, Serialize};
 
 pub use self::places::Place;
 use crate::Lane;
 use crate::steps::Phase;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Cause {
     /// The host was launching, or between two calls for a short time.
     LateLaunch,
@@ -77,7 +78,7 @@ impl Cause {
 }
 
 /// Nanoseconds by cause.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Causes([i64; Cause::ALL.len()]);
 
 impl Causes {
@@ -120,10 +121,8 @@ impl AddAssign<&Self> for Causes {
     }
 }
 
-/// One idle period.
-#[derive(Clone)]
-pub struct GapRow<'a> {
-    pub lane: Lane<'a>,
+#[derive(Clone, Serialize, Deserialize)]
+pub struct IdlePeriod {
     pub start_ns: i64,
     pub duration_ns: i64,
     /// `None` if nothing repeats.
@@ -132,6 +131,13 @@ pub struct GapRow<'a> {
     /// Of the largest cause.
     pub place: Place,
     pub call: Option<Text>,
+    /// What the host was running, if it was sampled for a fair part of the gap.
+    pub function: Option<Text>,
+}
+
+pub struct GapRow<'a> {
+    pub lane: Lane<'a>,
+    pub gap: IdlePeriod,
 }
 
 /// The idle time of all lanes that has one cause.

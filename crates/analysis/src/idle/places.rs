@@ -4,6 +4,7 @@ use gpuscope_model::Text;
 use gpuscope_model::events::{Range, RangeKind};
 use gpuscope_model::host::{Scope, ScopeKind};
 use gpuscope_store::{Part, Result, Sorted};
+use serde::{Deserialize, Serialize};
 
 use crate::View;
 use crate::lane::lane_time_ns;
@@ -26,7 +27,7 @@ struct Span {
     name: Text,
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     pub range: Option<Text>,
     /// A framework's operator, or else a Python function that it traced.

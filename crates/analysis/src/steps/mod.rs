@@ -4,6 +4,7 @@ mod pattern;
 
 use gpuscope_model::Text;
 use gpuscope_store::Result;
+use serde::{Deserialize, Serialize};
 
 use self::pattern::Pattern;
 use crate::idle::Cause;
@@ -14,7 +15,7 @@ use crate::{Lane, Statistics, View};
 const SAMPLED_OPERATIONS: usize = 1 << 18;
 const SLOWEST_KEPT: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Phase {
     /// Before the loop, and the slow steps with which it begins.
     Startup,
@@ -33,7 +34,7 @@ impl Phase {
 }
 
 /// The longest idle period of a step.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Stall {
     pub duration_ns: i64,
     pub cause: Cause,
@@ -41,7 +42,7 @@ pub struct Stall {
 }
 
 /// It runs from the end of the step before it to the end of its own last operation.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Step {
     pub number: u64,
     pub phase: Phase,
@@ -234,7 +235,7 @@ impl Stepper {
 }
 
 /// The steps of one lane, summed up.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Loop {
     pub steps: u64,
     pub warm_up_steps: u64,

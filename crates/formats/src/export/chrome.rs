@@ -78,10 +78,10 @@ impl Canvas for Writer<'_> {
             Layer::Python => "python_function",
             Layer::Operators => "cpu_op",
             Layer::Mpi => "mpi",
+            Layer::Io => "io",
             Layer::Calls => "cuda_runtime",
         };
-        let arguments =
-            json!({"correlation": slice.correlation, "gpuscope_domain": slice.domain.map(|name| &**name)});
+        let arguments = json!({"correlation": slice.correlation, "bytes": slice.bytes, "gpuscope_domain": slice.domain.map(|name| &**name)});
         let mut event =
             json!({"cat": category, "name": &**slice.name, "tid": slice.thread, "args": arguments});
         if slice.layer == Layer::StartEndRanges {
@@ -154,8 +154,9 @@ pub fn chrome(view: &View, out: &mut dyn Write) -> anyhow::Result<Written> {
     )?;
     let (mut writer, mut written) =
         (Writer { out, pid: 0, event_count: 0, streams: BTreeMap::new() }, Written::default());
+    let processes = timeline::processes(view)?;
     // Real pids repeat across hosts.
-    for (pid, part) in (1..).zip(view.parts()) {
+    for (pid, part) in (1..).zip(processes.iter().map(|shown| shown.part)) {
         writer.pid = pid;
         writer.write(
             json!({"ph": "M", "name": "process_name", "args": {"name": timeline::process_name(part)}}),
@@ -164,9 +165,9 @@ pub fn chrome(view: &View, out: &mut dyn Write) -> anyhow::Result<Written> {
         )?;
         writer.write(json!({"ph": "M", "name": "gpuscope_process", "args": {"rank": part.process.rank, "pid": part.process.pid}}), None, None)?;
     }
-    for (pid, part) in (1..).zip(view.parts()) {
+    for (pid, shown) in (1..).zip(&processes) {
         (writer.pid, writer.streams) = (pid, BTreeMap::new());
-        timeline::draw(view, part, &mut writer, &mut written)?;
+        timeline::draw(view, shown, &mut writer, &mut written)?;
     }
     writeln!(out, "\n]}}")?;
     Ok(written)

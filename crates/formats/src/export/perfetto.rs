@@ -245,11 +245,13 @@ impl Canvas for Writer<'_> {
             Layer::Python => "Python",
             Layer::Operators => "operators",
             Layer::Mpi => "MPI",
+            Layer::Io => "I/O",
             Layer::Calls => "API calls",
         };
         let notes = [
             self.text_note("domain", slice.domain.map(|name| &**name)),
             self.number_note("correlation", slice.correlation.map(u64::from)),
+            self.number_note("bytes", slice.bytes),
         ];
         let (kind, unknown_ns) = if slice.is_mark { (INSTANT, 0) } else { (BEGIN, i64::MAX) };
         let end_ns = slice.duration_ns.map_or(unknown_ns.max(start_ns), |ns| start_ns.saturating_add(ns));
@@ -318,10 +320,10 @@ pub fn perfetto(view: &View, out: &mut dyn Write) -> anyhow::Result<Written> {
     let mut written = Written::default();
     writer.write(Packet { flags: STATE_CLEARED, ..Packet::default() })?;
     // Real pids repeat across hosts.
-    for (pid, part) in (1..).zip(view.parts()) {
-        let process = Some(Process { pid, name: timeline::process_name(part) });
+    for (pid, shown) in (1..).zip(timeline::processes(view)?) {
+        let process = Some(Process { pid, name: timeline::process_name(shown.part) });
         writer.process_track = writer.add_track(Track { process, ..Track::default() })?;
-        timeline::draw(view, part, &mut writer, &mut written)?;
+        timeline::draw(view, &shown, &mut writer, &mut written)?;
         writer.end_process()?;
     }
     Ok(written)

@@ -269,7 +269,7 @@ impl Writer<'_> {
         })?;
         // Scripts tell processes apart by pid, so one that is taken or unknown gives way to the next free number.
         let mut taken = BTreeSet::new();
-        for part in self.view.parts() {
+        for part in self.view.parts().filter(|part| !part.process.is_host_only()) {
             let wished = part.process.pid.map_or(1, i64::from);
             let pid = (wished..).map(|pid| pid & ID_MASK).find(|&pid| taken.insert(pid)).unwrap_or(wished);
             self.add_process(part, pid)?;

@@ -1,109 +1,46 @@
-//! GPU time by range and operator, as folded text and as pprof's protobuf.
+//! GPU time by range and operator, or CPU samples, as folded text.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
-use gpuscope_analysis::View;
 use gpuscope_analysis::stacks::{Stacks, stacks};
-use prost::Message;
-use rustc_hash::FxHashMap;
+use gpuscope_analysis::{View, cpu};
+use gpuscope_model::Text;
 
 use super::Written;
 
-fn count(stacks: &Stacks) -> Written {
+#[derive(Clone, Copy)]
+pub struct StackChoice {
+    /// The Python frames that a framework traced, in the stacks of GPU time.
+    pub with_python: bool,
+    pub is_cpu_only: bool,
+}
+
+pub(super) fn count(stacks: &Stacks) -> Written {
     let untimed = stacks.values().map(|total| total.untimed).sum();
-    Written { operations: stacks.values().map(|total| total.count).sum::<u64>() - untimed, untimed }
+    let operations = stacks.values().map(|total| total.count).sum::<u64>() - untimed;
+    Written { operations, untimed, host_events: 0 }
 }
 
-/// A line for each stack, ending in its nanoseconds.
-pub fn folded(view: &View, with_python: bool, out: &mut dyn Write) -> anyhow::Result<Written> {
-    let stacks = stacks(view, with_python)?;
-    // The format has no way to escape its separators.
-    let frame = |name: &gpuscope_model::Text| name.replace(';', ":").replace(char::is_control, " ");
+/// The format has no way to escape its separators.
+fn line<'a>(names: impl Iterator<Item = &'a Text>) -> String {
+    names.map(|name| name.replace(';', ":").replace(char::is_control, " ")).collect::<Vec<_>>().join(";")
+}
+
+/// A line for each stack, ending in its nanoseconds on the GPU or its CPU samples.
+pub fn folded(view: &View, choice: StackChoice, out: &mut dyn Write) -> anyhow::Result<Written> {
+    if choice.is_cpu_only {
+        let mut counts: BTreeMap<String, u64> = BTreeMap::new();
+        cpu::for_each_stack(view, |frames, sampled| {
+            *counts.entry(line(frames.iter().rev().map(|frame| &frame.function))).or_default() +=
+                sampled.samples;
+        })?;
+        counts.iter().try_for_each(|(stack, samples)| writeln!(out, "{stack} {samples}"))?;
+        return Ok(Written { host_events: counts.values().sum(), ..Written::default() });
+    }
+    let stacks = stacks(view, choice.with_python)?;
     for (stack, total_ns) in stacks.iter().filter_map(|(stack, total)| Some((stack, total.total_ns()?))) {
-        writeln!(out, "{} {total_ns}", stack.iter().map(frame).collect::<Vec<_>>().join(";"))?;
+        writeln!(out, "{} {total_ns}", line(stack.iter()))?;
     }
-    Ok(count(&stacks))
-}
-
-#[derive(Message)]
-struct Profile {
-    #[prost(message, repeated, tag = 1)]
-    value_types: Vec<ValueType>,
-    #[prost(message, repeated, tag = 2)]
-    samples: Vec<Sample>,
-    #[prost(message, repeated, tag = 4)]
-    locations: Vec<Location>,
-    #[prost(message, repeated, tag = 5)]
-    functions: Vec<Function>,
-    #[prost(string, repeated, tag = 6)]
-    strings: Vec<String>,
-}
-
-/// Both are positions among the strings.
-#[derive(Message)]
-struct ValueType {
-    #[prost(uint64, tag = 1)]
-    name: u64,
-    #[prost(uint64, tag = 2)]
-    unit: u64,
-}
-
-#[derive(Message)]
-struct Sample {
-    /// The innermost first.
-    #[prost(uint64, repeated, tag = 1)]
-    locations: Vec<u64>,
-    #[prost(int64, repeated, tag = 2)]
-    values: Vec<i64>,
-}
-
-#[derive(Message)]
-struct Location {
-    #[prost(uint64, tag = 1)]
-    id: u64,
-    #[prost(message, tag = 4)]
-    line: Option<Line>,
-}
-
-#[derive(Message)]
-struct Line {
-    #[prost(uint64, tag = 1)]
-    function: u64,
-}
-
-#[derive(Message)]
-struct Function {
-    #[prost(uint64, tag = 1)]
-    id: u64,
-    #[prost(uint64, tag = 2)]
-    name: u64,
-}
-
-pub fn pprof(view: &View, with_python: bool, out: &mut dyn Write) -> anyhow::Result<Written> {
-    let stacks = stacks(view, with_python)?;
-    let strings = ["", "operations", "count", "gpu_time", "nanoseconds"].map(str::to_owned).into();
-    let value_types = vec![ValueType { name: 1, unit: 2 }, ValueType { name: 3, unit: 4 }];
-    let (mut profile, mut ids) =
-        (Profile { strings, value_types, ..Profile::default() }, FxHashMap::default());
-    for (stack, total) in &stacks {
-        let Some(total_ns) = total.total_ns() else { continue };
-        // A name's position among the strings is also the id of its function and its location.
-        let id_of = |name| {
-            *ids.entry(name).or_insert_with_key(|name: &&gpuscope_model::Text| {
-                let id = profile.strings.len() as u64;
-                profile.strings.push(name.replace(char::is_control, " "));
-                profile.functions.push(Function { id, name: id });
-                profile.locations.push(Location { id, line: Some(Line { function: id }) });
-                id
-            })
-        };
-        let locations = stack.iter().rev().map(id_of).collect();
-        profile
-            .samples
-            .push(Sample { locations, values: vec![(total.count - total.untimed) as i64, total_ns] });
-    }
-    let mut packed = flate2::write::GzEncoder::new(out, flate2::Compression::default());
-    packed.write_all(&profile.encode_to_vec())?;
-    packed.finish()?;
     Ok(count(&stacks))
 }

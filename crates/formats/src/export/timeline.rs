@@ -1,15 +1,17 @@
 //! A process's events as slices on tracks, which is what timeline viewers draw.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::hash::BuildHasher;
 
 use gpuscope_analysis::order::{self, OrderRow};
-use gpuscope_analysis::{View, launches};
-use gpuscope_model::Text;
+use gpuscope_analysis::{View, energy, gpu_metrics, launches};
 use gpuscope_model::events::{Allocation, MemoryKind, Range, RangeKind, Work};
+use gpuscope_model::files::IoCall;
+use gpuscope_model::gpu_metrics::Series;
 use gpuscope_model::host::{MpiCall, Scope, ScopeKind};
 use gpuscope_model::measures::Reading;
+use gpuscope_model::{Keyword, Text};
 use gpuscope_store::Part;
 
 use super::Written;
@@ -21,6 +23,7 @@ pub enum Layer {
     Python,
     Operators,
     Mpi,
+    Io,
     Calls,
 }
 
@@ -34,6 +37,8 @@ pub struct HostSlice<'a> {
     pub name: &'a Text,
     pub domain: Option<&'a Text>,
     pub correlation: Option<u32>,
+    /// Of a read or a write.
+    pub bytes: Option<u64>,
     /// One for each operation that it launched.
     pub arrows: Vec<u64>,
 }
@@ -58,10 +63,13 @@ fn arrow_of(part: &Part, work: &Work, start_ns: i64) -> u64 {
     std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(identity) >> 12
 }
 
-fn draw_host(view: &View, part: &Part, canvas: &mut dyn Canvas) -> anyhow::Result<()> {
+fn draw_host(view: &View, part: &Part, canvas: &mut dyn Canvas, written: &mut Written) -> anyhow::Result<()> {
     let mut draw =
         |slice: HostSlice| match view.keeps_time(slice.start_ns) && view.filter.keeps_name(slice.name) {
-            true => canvas.host(HostSlice { start_ns: view.since_start_ns(slice.start_ns), ..slice }),
+            true => {
+                written.host_events += 1;
+                canvas.host(HostSlice { start_ns: view.since_start_ns(slice.start_ns), ..slice })
+            }
             false => Ok(()),
         };
     fn plain(
@@ -80,6 +88,7 @@ fn draw_host(view: &View, part: &Part, canvas: &mut dyn Canvas) -> anyhow::Resul
             name,
             domain: None,
             correlation: None,
+            bytes: None,
             arrows: Vec::new(),
         }
     }
@@ -102,6 +111,13 @@ fn draw_host(view: &View, part: &Part, canvas: &mut dyn Canvas) -> anyhow::Resul
     {
         let (start_ns, call) = entry?;
         draw(plain(Layer::Mpi, call.thread, start_ns, call.duration_ns, &call.name))?;
+    }
+    for entry in part.all_columns::<IoCall>()?.sorted_by("start_ns", |row| Some((row.start_ns, row.clone())))
+    {
+        let (start_ns, call) = entry?;
+        let name = format!("{} {}", call.operation.as_str(), call.path).into();
+        let slice = plain(Layer::Io, call.thread, start_ns, Some(call.duration_ns), &name);
+        draw(HostSlice { bytes: Some(call.bytes), ..slice })?;
     }
     launches::for_each_call(view, part, |call, launched| {
         let arrow = |launched: &launches::Launched| {
@@ -150,10 +166,13 @@ fn draw_gpu(view: &View, part: &Part, canvas: &mut dyn Canvas, written: &mut Wri
     running.values_mut().try_for_each(|gpu| end_until(gpu, i64::MAX, canvas))
 }
 
-fn draw_counters(view: &View, part: &Part, canvas: &mut dyn Canvas) -> anyhow::Result<()> {
+/// Takes a counter's name, a time and the value from then on.
+type Plot<'a> = &'a mut dyn FnMut(&str, i64, f64) -> anyhow::Result<()>;
+
+fn draw_counters(view: &View, part: &Part, plot: Plot) -> anyhow::Result<()> {
     let mut draw = |name: &str, time_ns, value| match view.keeps_time(time_ns) && view.filter.keeps_name(name)
     {
-        true => canvas.counter(name, view.since_start_ns(time_ns), value),
+        true => plot(name, view.since_start_ns(time_ns), value),
         false => Ok(()),
     };
     let mut held_bytes: BTreeMap<u32, u64> = BTreeMap::new();
@@ -169,14 +188,96 @@ fn draw_counters(view: &View, part: &Part, canvas: &mut dyn Canvas) -> anyhow::R
             draw(&format!("GPU {device} memory allocated (bytes)"), time_ns, *held as f64)?;
         }
     }
-    part.all_columns::<Reading>()?
-        .try_for_each(|reading| draw(&reading.name, reading.start_ns, reading.value))
+    for entry in part.all_columns::<Reading>()?.sorted_by("start_ns", |row| Some((row.start_ns, row.clone())))
+    {
+        let (time_ns, reading) = entry?;
+        draw(&reading.name, time_ns, reading.value)?;
+    }
+    Ok(())
 }
 
-pub fn draw(view: &View, part: &Part, canvas: &mut dyn Canvas, written: &mut Written) -> anyhow::Result<()> {
-    draw_host(view, part, canvas)?;
-    draw_gpu(view, part, canvas, written)?;
-    draw_counters(view, part, canvas)
+fn draw_power(view: &View, host: &energy::Host, plot: Plot) -> anyhow::Result<()> {
+    for period in host.periods(view) {
+        let period = period?;
+        let name =
+            format!("{} power (W)", period.source.id.as_deref().unwrap_or(period.source.kind.as_str()));
+        if view.filter.keeps_name(&name) {
+            plot(&name, period.start_ns, period.watts())?;
+        }
+    }
+    Ok(())
+}
+
+/// A counter keeps its value, so one that repeats is drawn only where it changes, and at the end.
+fn draw_gpu_metrics(view: &View, sampler: &gpu_metrics::Sampler, plot: Plot) -> anyhow::Result<()> {
+    let mut counters: BTreeMap<(u32, Series), (String, Option<f64>, i64)> = BTreeMap::new();
+    for row in sampler.samples(view)? {
+        let gpu_metrics::SampleRow { gpu, sample } = row?;
+        for &series in Series::ALL {
+            let Some(pct) = sample.shares.pct(series) else { continue };
+            let (name, drawn_pct, end_ns) = counters
+                .entry((sample.gpu, series))
+                .or_insert_with(|| (format!("{} {} (%)", gpu.sampled.uuid, series.label()), None, 0));
+            *end_ns = sample.start_ns.saturating_add(sample.duration_ns.max(0));
+            if drawn_pct.replace(pct) != Some(pct) && view.filter.keeps_name(name) {
+                plot(name, sample.start_ns, pct)?;
+            }
+        }
+    }
+    for (name, drawn_pct, end_ns) in counters.values().filter(|counter| view.filter.keeps_name(&counter.0)) {
+        drawn_pct.iter().try_for_each(|&pct| plot(name, *end_ns, pct))?;
+    }
+    Ok(())
+}
+
+/// A process in the timeline.
+pub struct Shown<'a> {
+    pub part: &'a Part,
+    /// The first of each host has that host's power and GPU metrics.
+    power: Option<energy::Host<'a>>,
+    samplers: Vec<gpu_metrics::Sampler<'a>>,
+}
+
+/// A script that was only sampled has nothing to show.
+pub fn processes<'a>(view: &View<'a>) -> anyhow::Result<Vec<Shown<'a>>> {
+    let has_events = |part: &Part| {
+        !part.process.is_host_only() || part.row_count::<MpiCall>() > 0 || part.row_count::<IoCall>() > 0
+    };
+    let shown_hosts: BTreeSet<_> =
+        view.parts().filter(|part| has_events(part)).map(|part| &part.process.host).collect();
+    let mut hosts: BTreeMap<_, _> =
+        energy::hosts(view)?.into_iter().map(|host| (host.name.clone(), host)).collect();
+    let mut all_samplers = gpu_metrics::samplers(view)?;
+    let shown = |part: &'a Part| {
+        let can_have_power = has_events(part) || !shown_hosts.contains(&part.process.host);
+        let power = can_have_power.then(|| hosts.remove(&part.process.host)).flatten();
+        let is_here = |sampler: &mut gpu_metrics::Sampler| sampler.part.process.host == part.process.host;
+        let samplers: Vec<_> = all_samplers.extract_if(.., |one| can_have_power && is_here(one)).collect();
+        (has_events(part) || power.is_some() || !samplers.is_empty()).then_some(Shown {
+            part,
+            power,
+            samplers,
+        })
+    };
+    Ok(view.parts().filter_map(shown).collect())
+}
+
+pub fn draw(
+    view: &View,
+    shown: &Shown,
+    canvas: &mut dyn Canvas,
+    written: &mut Written,
+) -> anyhow::Result<()> {
+    draw_host(view, shown.part, canvas, written)?;
+    draw_gpu(view, shown.part, canvas, written)?;
+    plot_counters(view, shown, &mut |name, time_ns, value| canvas.counter(name, time_ns, value))
+}
+
+/// Memory, GPU metrics, power and imported counters, each in the order of its times.
+pub fn plot_counters(view: &View, shown: &Shown, plot: Plot) -> anyhow::Result<()> {
+    draw_counters(view, shown.part, plot)?;
+    shown.samplers.iter().try_for_each(|sampler| draw_gpu_metrics(view, sampler, plot))?;
+    shown.power.iter().try_for_each(|host| draw_power(view, host, plot))
 }
 
 pub fn process_name(part: &Part) -> String {

@@ -156,7 +156,16 @@ impl Part<'_> {
             }
             Event::Mpi { span, bytes, peer, tag } => {
                 let ((start_ns, duration_ns, thread), name) = (place(span), texts.get(span.name).clone());
-                self.tables.mpi_calls.push(MpiCall { start_ns, duration_ns, thread, name, bytes, peer, tag })
+                self.tables.mpi_calls.push(MpiCall {
+                    start_ns,
+                    duration_ns,
+                    thread,
+                    name,
+                    bytes,
+                    peer,
+                    tag,
+                    ..MpiCall::default()
+                })
             }
             Event::Kernel(kernel) => self.add_kernel(kernel),
             Event::KernelTime { start_ns, duration_ns, device, name } => {

@@ -164,7 +164,7 @@ fn block(profile: &Profile, section: Section) -> Block {
     Block { title: format!("{}{note}", words::title(section)), lines }
 }
 
-fn introduction(view: &View, profile: &Profile) -> String {
+pub fn introduction(view: &View, profile: &Profile) -> String {
     let (launch, mut sentences) = (&profile.sections.launch, Vec::new());
     let mut launches = units::counted(profile.launches, "launch", "launches");
     launches.extend(view.has_several_processes().then(|| format!(" on {}", profile.ranks.labelled())));

@@ -7,7 +7,8 @@ use gpuscope_analysis::Name;
 use gpuscope_model::names::without_middle;
 use gpuscope_model::units;
 
-use super::draw::{self, Node};
+use super::draw::Node;
+use crate::picture;
 
 const COLUMNS: usize = 44;
 const LISTED_NAME_COLUMNS: usize = 64;
@@ -54,7 +55,7 @@ pub fn box_of<'a>(members: impl Iterator<Item = (&'a Name, Option<i64>)>) -> Nod
     let times = |count: u64| if count > 1 { format!(" x{}", units::count(count)) } else { String::new() };
     if let [(name, count, _)] = names[..] {
         let short = without_middle(&name.short, MAX_NAME_LINES * COLUMNS - 12) + &times(count);
-        let titles = draw::wrap(&short, COLUMNS, &['<', '_', ':']);
+        let titles = picture::wrap(&short, COLUMNS, &['<', '_', ':']);
         return Node { titles, tooltip: name.full.to_string(), time_ns, ..Node::default() };
     }
     let titles = names

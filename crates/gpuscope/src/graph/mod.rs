@@ -1,6 +1,7 @@
 //! `gpuscope graph`: each kind makes a picture of boxes and arrows, which `draw` writes. The charts of a
 //! kernel profile come from `counters`.
 
+mod calls;
 mod cuda;
 pub mod draw;
 mod flow;
@@ -26,16 +27,19 @@ use crate::input;
 use crate::output::Output;
 
 const DEFAULT_TOP: usize = 8;
+const DEFAULT_BOXES: NonZeroUsize = NonZeroUsize::new(30).unwrap();
 const MAX_SVG_BOXES: usize = 500;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Kind {
+pub enum Kind {
     /// Which kernel follows which, with counts and time. It works for any program
     Flow,
     /// Each CUDA graph's nodes and edges, with their times and the critical path
     Cuda,
     /// Which kernel can launch which (dynamic parallelism), from their code
     Launches,
+    /// Which function calls which on the host, from CPU samples
+    Calls,
     /// Profiled kernels under the roofs of the GPU's arithmetic and memory
     Roofline,
     /// The bytes that each profiled kernel moved between the SMs, L1, L2 and DRAM
@@ -54,6 +58,7 @@ enum Format {
 #[command(after_help = "Examples:
   gpuscope graph run -o flow.svg
   gpuscope graph run --kind cuda -o graphs.svg
+  gpuscope graph run --kind calls -o calls.svg
   gpuscope graph trace.json.gz --name gemm -o gemm.svg
   gpuscope graph after --kind roofline --baseline before -o roofline.svg
   gpuscope graph run --kind launches -o - | dot -Tpng > launches.png")]
@@ -75,7 +80,7 @@ pub struct GraphArguments {
     format: Option<Format>,
 
     /// Fold a larger graph into this many boxes
-    #[arg(long, value_name = "N", default_value = "30")]
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_BOXES)]
     boxes: NonZeroUsize,
 
     /// With --kind cuda, roofline or memory, draw the N graphs or kernels that took most time [default: 8]
@@ -125,6 +130,21 @@ impl Drawn {
     }
 }
 
+/// The picture as `graph` draws it by default, or why there is none. Charts are not drawn here.
+pub fn picture(view: &View, kind: Kind) -> anyhow::Result<Result<String, String>> {
+    let drawn = match kind {
+        Kind::Flow => flow::draw(view, DEFAULT_BOXES.get())?,
+        Kind::Cuda => cuda::draw(view, None, DEFAULT_TOP, DEFAULT_BOXES.get())?,
+        Kind::Calls => calls::draw(view, DEFAULT_BOXES.get())?,
+        Kind::Launches => launches::draw(view, Vec::new(), 0, DEFAULT_BOXES.get())?,
+        Kind::Roofline | Kind::Memory => anyhow::bail!("a chart belongs to a profiled kernel"),
+    };
+    match drawn.picture.panels.iter().all(|panel| panel.nodes.is_empty()) {
+        true => Ok(Err(drawn.remarks.join(" "))),
+        false => Ok(Ok(draw::svg::draw(&drawn.picture)?)),
+    }
+}
+
 impl GraphArguments {
     fn check(&self) -> Result<Format, String> {
         let ending = self.output.extension().map(|ending| ending.to_string_lossy().to_lowercase());
@@ -171,6 +191,7 @@ pub fn run(arguments: GraphArguments) -> anyhow::Result<ExitCode> {
         let (contents, remarks) = match kind {
             Kind::Flow => flow::draw(view, boxes.get())?.render(format)?,
             Kind::Cuda => cuda::draw(view, graph.as_ref(), top, boxes.get())?.render(format)?,
+            Kind::Calls => calls::draw(view, boxes.get())?.render(format)?,
             Kind::Launches => {
                 launches::draw(view, given_launches, cubin.len(), boxes.get())?.render(format)?
             }

@@ -69,6 +69,15 @@ impl<Row> Column<Row> {
         }
     }
 
+    fn tells_anything(&self, rows: &[Row]) -> bool {
+        let shown = |row| self.value(row).for_people();
+        match self.boring {
+            Some(Boring::Only(boring)) => rows.iter().any(|row| ![boring, "-"].contains(&&*shown(row))),
+            Some(Boring::Constant) => rows.windows(2).any(|pair| shown(&pair[0]) != shown(&pair[1])),
+            None => true,
+        }
+    }
+
     pub fn unless_all(self, boring: &'static str) -> Self {
         Self { boring: Some(Boring::Only(boring)), ..self }
     }
@@ -106,13 +115,12 @@ pub fn write<Row>(
     format: Format,
     out: &mut dyn Write,
 ) -> anyhow::Result<()> {
-    let is_shown =
-        |column: &&Column<Row>| !if format == Format::Text { column.heading } else { column.key }.is_empty();
-    let columns: Vec<&Column<Row>> = columns.iter().filter(is_shown).collect();
+    let with =
+        |name: fn(&Column<Row>) -> &str| Vec::from_iter(columns.iter().filter(|one| !name(one).is_empty()));
     match format {
-        Format::Text => write_text(columns, rows, out),
-        Format::Csv => write_csv(&columns, rows, out),
-        Format::Json => write_json(&columns, rows, out),
+        Format::Text => write_text(with(|column| column.heading), rows, out),
+        Format::Csv => write_csv(&with(|column| column.key), rows, out),
+        Format::Json => write_json(&with(|column| column.key), rows, out),
     }
 }
 
@@ -124,13 +132,7 @@ fn write_text<Row>(
     let first: Vec<Row> = rows.take(ROWS_FOR_WIDTHS).collect::<Result<_, _>>()?;
     let is_whole = first.len() < ROWS_FOR_WIDTHS;
     let shown = |column: &Column<Row>, row: &Row| column.value(row).for_people();
-    columns.retain(|column| match column.boring.filter(|_| is_whole) {
-        Some(Boring::Only(boring)) => first.iter().any(|row| ![boring, "-"].contains(&&*shown(column, row))),
-        Some(Boring::Constant) => {
-            first.windows(2).any(|pair| shown(column, &pair[0]) != shown(column, &pair[1]))
-        }
-        None => true,
-    });
+    columns.retain(|column| !is_whole || column.tells_anything(&first));
     let layout: Vec<(usize, bool)> = (columns.iter())
         .map(|column| {
             let width =

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use gpuscope_analysis::diagnostics::DiagnosticRow;
+use gpuscope_analysis::diagnostics::{DiagnosticRow, describe_alignment};
+use gpuscope_analysis::job::Outline;
 use gpuscope_analysis::resources::Coverage;
 use gpuscope_analysis::{View, is_bystander};
 use gpuscope_model::diagnostic::Diagnostic;
@@ -16,6 +17,8 @@ use gpuscope_store::Recording;
 use crate::render::{LINE_CHARS, escape, write_wrapped};
 
 const MAX_PROBLEMS: usize = 8;
+const MAX_MODELS: usize = 3;
+const MAX_MODEL_CHARS: usize = 60;
 
 fn describe_endings(recording: &Recording) -> String {
     let mut ranks_by_ending: BTreeMap<Option<Ending>, Vec<u32>> = BTreeMap::new();
@@ -50,7 +53,43 @@ fn describe_endings(recording: &Recording) -> String {
     endings.join(", and ") + &took.unwrap_or_default()
 }
 
-pub fn write_header(view: &View, coverage: Option<Coverage>, out: &mut dyn Write) -> io::Result<()> {
+/// The first few.
+fn listed(names: impl ExactSizeIterator<Item = String>) -> String {
+    let more = names.len().saturating_sub(MAX_MODELS);
+    let shown = names.take(MAX_MODELS).map(|name| without_middle(&name, MAX_MODEL_CHARS));
+    shown.chain((more > 0).then(|| format!("and {more} more"))).collect::<Vec<_>>().join(", ")
+}
+
+fn describe_machines(outline: &Outline) -> String {
+    let gpu = |(model, count): (_, &u64)| {
+        if *count > 1 { format!("{count} x {model}") } else { format!("{model}") }
+    };
+    let models = [
+        ("CPU", listed(outline.cpu_models.iter().map(|model| model.to_string()))),
+        ("GPU", listed(outline.gpu_models.iter().map(gpu))),
+        ("MPI", listed(outline.mpi_libraries.iter().map(|library| library.to_string()))),
+    ];
+    let mut words = format!(
+        "{}, {}, {}.",
+        units::counted(outline.ranks, "rank", "ranks"),
+        units::counted(outline.threads, "thread", "threads"),
+        units::counted(outline.nodes, "node", "nodes"),
+    );
+    words.extend(
+        models
+            .iter()
+            .filter(|(_, names)| !names.is_empty())
+            .map(|(what, names)| format!(" {what}: {names}.")),
+    );
+    words
+}
+
+pub fn write_header(
+    view: &View,
+    outline: Option<Outline>,
+    coverage: Option<Coverage>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let recording = view.recording;
     if let Some((first, kind)) =
         recording.commands.first().and_then(|first| Some((first, first.imported_from.as_ref()?)))
@@ -68,7 +107,12 @@ pub fn write_header(view: &View, coverage: Option<Coverage>, out: &mut dyn Write
         writeln!(out, "{} {}", escape::for_terminal(&line), describe_endings(recording))?;
     }
     let processes = || recording.parts.iter().filter(|part| !is_bystander(part)).map(|part| &part.process);
-    if view.has_several_processes() {
+    if let Some(outline) = &outline {
+        write_wrapped(["", "  "], &describe_machines(outline), out)?;
+    }
+    if view.has_several_processes()
+        && outline.is_none_or(|outline| outline.ranks != processes().count() as u64)
+    {
         let ranks: RankSet = processes().map(|process| process.rank).collect();
         let hosts =
             match processes().filter_map(|process| process.host.as_ref()).collect::<BTreeSet<_>>().len() {
@@ -77,6 +121,7 @@ pub fn write_header(view: &View, coverage: Option<Coverage>, out: &mut dyn Write
             };
         writeln!(out, "{} processes, {}{hosts}", processes().count(), ranks.labelled())?;
     }
+    describe_alignment(recording).map_or(Ok(()), |words| write_wrapped(["", "  "], &words, out))?;
     if let Some(Coverage { window_count, start_ns, end_ns }) = coverage {
         let windows = units::counted(window_count as u64, "window", "windows");
         let (start, end) = (units::duration(start_ns), end_ns.map_or("the end".to_owned(), units::duration));
@@ -102,12 +147,17 @@ fn describe_sufferers(view: &View, rows: &[&DiagnosticRow]) -> Option<String> {
     }
 }
 
+/// The counts may differ, since text does not show them.
+fn is_same(a: &Diagnostic, b: &Diagnostic) -> bool {
+    (a.severity, &a.code, &a.message, &a.advice) == (b.severity, &b.code, &b.message, &b.advice)
+}
+
 /// Equal problems of several processes are told once.
 pub fn write_problems(view: &View, rows: &[DiagnosticRow], out: &mut dyn Write) -> io::Result<()> {
     let mut groups: Vec<(&Diagnostic, Vec<&DiagnosticRow>)> = Vec::new();
     let mut untold = 0;
     for row in rows {
-        match groups.iter().position(|(known, _)| **known == row.diagnostic) {
+        match groups.iter().position(|(known, _)| is_same(known, &row.diagnostic)) {
             Some(index) => groups[index].1.push(row),
             None if groups.len() < MAX_PROBLEMS => groups.push((&row.diagnostic, vec![row])),
             None => untold += 1,

@@ -1,6 +1,7 @@
 //! The default report: what ran where, any problems, what to fix, then the top of the main tables.
 
 mod header;
+mod host;
 
 use std::cmp::Reverse;
 use std::io::{self, Write};
@@ -10,14 +11,15 @@ use gpuscope_analysis::devices::DeviceRow;
 use gpuscope_analysis::idle::Cause;
 use gpuscope_analysis::survey::{self, LeadIn, Survey};
 use gpuscope_analysis::{
-    View, communication, copies, counters, diagnostics, functions, host, kernels, ranges, resources,
+    View, communication, copies, counters, diagnostics, findings, job, kernels, ranges, resources,
 };
-use gpuscope_model::host::ScopeKind;
+use gpuscope_model::host::{Sample, ScopeKind, Usage};
 use gpuscope_model::measures::Metric;
 use gpuscope_model::{shell, units};
-use gpuscope_store::Recording;
+use gpuscope_store::{Part, Recording};
 
-pub use self::header::write_problems;
+pub use self::header::{write_header, write_problems};
+use self::host::Hosts;
 use crate::render::{Column, Format, escape};
 use crate::tables;
 
@@ -35,17 +37,27 @@ struct Sections<'a> {
 
 impl Sections<'_> {
     fn add<Row>(&mut self, title: &str, columns: &[Column<Row>], rows: Vec<Row>) -> anyhow::Result<()> {
+        self.add_first(self.top, title, columns, rows)
+    }
+
+    fn add_first<Row>(
+        &mut self,
+        most: usize,
+        title: &str,
+        columns: &[Column<Row>],
+        rows: Vec<Row>,
+    ) -> anyhow::Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
         self.written += 1;
-        let part = if rows.len() > self.top {
-            format!(" (first {} of {})", self.top, units::count(rows.len() as u64))
+        let part = if rows.len() > most {
+            format!(" (first {most} of {})", units::count(rows.len() as u64))
         } else {
             String::new()
         };
         writeln!(self.out, "\n{title}{part}")?;
-        tables::write_rows(columns, rows, Format::Text, Some(self.top), self.out)
+        tables::write_rows(columns, rows, Format::Text, Some(most), self.out)
     }
 
     /// Of many, those at both ends show the imbalance.
@@ -88,7 +100,7 @@ impl Sections<'_> {
         self.add("Steps, found in the order of the GPU's work", &tables::idle::loops(), loops)?;
         self.add("Slowest steps", &tables::idle::slow_steps(), slow)?;
         self.add("Why the GPU was idle", &tables::idle::idle(), idle)?;
-        longest_gaps.retain(|gap| gap.duration_ns as f64 >= span_ns as f64 * LEAST_NAMED_SHARE);
+        longest_gaps.retain(|row| row.gap.duration_ns as f64 >= span_ns as f64 * LEAST_NAMED_SHARE);
         self.add("Longest gaps", &tables::idle::gaps(), longest_gaps)
     }
 }
@@ -107,24 +119,30 @@ fn start<'scope, T: Send + 'scope>(
     }
 }
 
+/// Those that the header does not tell.
+pub fn problems_beside_header(view: &View) -> gpuscope_store::Result<Vec<diagnostics::DiagnosticRow>> {
+    let mut problems = diagnostics::diagnostics(view)?;
+    problems.retain(|row| !["program_failed", "clocks_aligned"].contains(&&*row.diagnostic.code));
+    Ok(problems)
+}
+
 pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()> {
     // All is read before anything is printed, so that a damaged recording gives only its error.
-    let mut problems = diagnostics::diagnostics(view)?;
-    let (mut survey, api, ranges, operators, kernels) = thread::scope(|scope| {
+    let problems = problems_beside_header(view)?;
+    let (mut survey, api, ranges, operators, kernels, mut hosts) = thread::scope(|scope| {
         let survey = start(scope, || survey::survey(view, top.min(FEW_ROWS)));
-        let api = start(scope, || host::api(view));
+        let api = start(scope, || gpuscope_analysis::host::api(view));
+        let hosts = start(scope, || Hosts::read(view));
         let ranges = start(scope, || ranges::ranges(view));
         let operators = start(scope, || ranges::scopes(view, ScopeKind::Operator));
         let kernels = kernels::kernels(view);
-        anyhow::Ok((survey()?, api()?, ranges()?, operators()?, kernels?))
+        anyhow::Ok((survey()?, api()?, ranges()?, operators()?, kernels?, hosts()?))
     })?;
+    findings::host::add_to(&mut survey, view)?;
     let (graphs, copies) = (kernels::graphs(view)?, copies::copies(view)?);
-    let (collectives, mpi) = (communication::collectives(view)?, communication::mpi(view)?);
-    let (profiles, functions) = (counters::profiles(view)?, functions::functions(view)?);
+    let (collectives, profiles) = (communication::collectives(view)?, counters::profiles(view)?);
 
-    header::write_header(view, resources::coverage(view)?, out)?;
-    // The header has said this.
-    problems.retain(|row| &*row.diagnostic.code != "program_failed");
+    write_header(view, job::outline(view)?, resources::coverage(view)?, out)?;
     if !problems.is_empty() {
         writeln!(out)?;
         write_problems(view, &problems, out)?;
@@ -138,10 +156,12 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
     let span_ns = devices.iter().filter_map(|row| Some(row.times?.span_ns())).max().unwrap_or(0);
     let launches = kernels.iter().map(|row| row.durations.total.count).sum();
     let mut sections = Sections { top, out, written: 0 };
+    sections.add_ranks(&mut hosts)?;
     if view.has_several_processes() {
         let processes = resources::processes(view)?.into_iter().filter(|row| !row.is_bystander).collect();
         sections.add("Processes", &tables::resources::processes(), processes)?;
     }
+    let overviews = sections.written;
     // A profile of counters has no timeline, and lists only the launches that it measured.
     let lists_all = devices.iter().any(|row| row.times.is_some())
         || profiles.iter().all(|profile| profile.launches == profile.profiled_launches);
@@ -166,11 +186,19 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
     sections.add("Copies", &tables::gpu::copies(), copies)?;
     sections.add("Ranges", &tables::host::ranges(), ranges)?;
     sections.add("Operators", &tables::host::scopes(), operators)?;
-    sections.add("MPI calls", &tables::host::mpi(), mpi)?;
-    sections.add("CPU samples", &tables::host::functions(), functions)?;
+    let misses_gpu_work = sections.written == overviews
+        && view.job.is_watched()
+        && view.parts().any(|part| !part.process.is_host_only());
+    let mut sampled = gpuscope_analysis::gpu_metrics::means(view)?;
+    let is_any_used = sampled.iter().any(|row| row.gpu.is_used);
+    sampled.retain(|row| row.mean.count > 0 && (row.gpu.is_used || !is_any_used));
+    sections.add("GPU metrics, as means over time", &tables::gpu_metrics::means(), sampled)?;
+    sections.add_hosts(view, hosts)?;
     match (sections.written, view.filter.is_empty()) {
         (0, false) => writeln!(out, "\nNothing matches the filters.")?,
-        (0, true) => writeln!(out, "\nThe recording holds no GPU work, calls or ranges.")?,
+        (written, true) if written == 0 || misses_gpu_work => {
+            writeln!(out, "\nThe recording holds no GPU work, calls or ranges.")?
+        }
         _ => crate::counters::report::write(view, &profiles, top, out)?,
     }
     Ok(())
@@ -180,9 +208,18 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
 pub fn write_next_steps(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
     let root = shell::quote(&recording.root.to_string_lossy());
     let root = escape::for_terminal(&root);
-    let [table, other] = match recording.parts.iter().any(|part| part.row_count::<Metric>() > 0) {
-        true => ["metrics".to_owned(), format!("graph {root} --kind roofline -o roofline.svg")],
-        false => ["shapes".to_owned(), format!("order {root} --fold")],
+    let any = |has: fn(&Part) -> bool| recording.parts.iter().any(has);
+    let (table, other) = match () {
+        () if any(|part| part.row_count::<Metric>() > 0) => {
+            ("metrics", format!("graph {root} --kind roofline -o roofline.svg"))
+        }
+        () if any(job::has_gpu_work) || !any(|part| part.row_count::<Usage>() > 0) => {
+            ("shapes", format!("order {root} --fold"))
+        }
+        () if any(|part| part.row_count::<Sample>() > 0) => {
+            ("lines", format!("graph {root} --kind calls -o calls.svg"))
+        }
+        () => ("ranks", format!("export {root} --to perfetto -o run.pftrace")),
     };
     writeln!(out, "\nSaved in {root}. Next: gpuscope report {root} --table {table}, or gpuscope {other}")
 }

@@ -18,7 +18,7 @@ use crate::render::{Column, Format, column, escape};
 const MAX_NAME_CHARS: usize = 80;
 
 /// Its word, its heading, and the metrics of its time, its count and its other figure.
-fn words(kind: Kind) -> (&'static str, &'static str, [&'static str; 3]) {
+pub fn words(kind: Kind) -> (&'static str, &'static str, [&'static str; 3]) {
     match kind {
         Kind::Run => ("run", "The whole run", ["run_ns", "run_count", ""]),
         Kind::Kernel => ("kernel", "Kernels", ["total_ns", "count", ""]),
@@ -131,7 +131,7 @@ fn label(row: &Comparison) -> String {
     without_middle(&row.name.short, MAX_NAME_CHARS) + &was
 }
 
-fn text_columns() -> Vec<Column<Comparison>> {
+pub fn text_columns() -> Vec<Column<Comparison>> {
     vec![
         column("", "Base", |row| maybe(row.times_ns()[0], DurationNs)),
         column("", "New", |row| maybe(row.times_ns()[1], DurationNs)),

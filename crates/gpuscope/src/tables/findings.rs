@@ -8,6 +8,7 @@ use gpuscope_analysis::findings::Finding;
 use gpuscope_analysis::survey::Verdict;
 use gpuscope_model::units;
 
+use crate::job::ranks::short_set;
 use crate::render::value::Value::*;
 use crate::render::value::{maybe, number, text};
 use crate::render::{Column, column, write_wrapped};
@@ -24,7 +25,7 @@ pub fn findings() -> Vec<Column<Finding>> {
         column("saving_pct", "", |row| Percent(row.saving_pct)),
         column("step_saving_ns", "", |row| maybe(row.step_saving_ns, DurationNs)),
         column("ranks", "", |row| text(row.ranks.to_string())),
-        column("device", "", |row| number(row.device)),
+        column("device", "", |row| maybe(row.device, number)),
         column("start_ns", "", |row| maybe(row.start_ns, MomentNs)),
         column("range", "", |row| maybe(row.place.range.as_deref(), text)),
         column("operator", "", |row| maybe(row.place.operator.as_deref(), text)),
@@ -32,7 +33,8 @@ pub fn findings() -> Vec<Column<Finding>> {
     ]
 }
 
-fn heading(view: &View, finding: &Finding, whole: &str) -> String {
+pub fn heading(view: &View, verdict: &Verdict, finding: &Finding) -> String {
+    let whole = if verdict.is_of_counters { "the profiled time" } else { "the run" };
     let share =
         if finding.saving_pct < 1.0 { "under 1".to_owned() } else { format!("{:.0}", finding.saving_pct) };
     let mut words = format!(
@@ -43,7 +45,11 @@ fn heading(view: &View, finding: &Finding, whole: &str) -> String {
     words.extend(finding.step_saving_ns.map(|ns| format!(", {} a step", units::duration(ns))));
     words += ")";
     if view.recording.parts.iter().any(|part| part.process.rank != view.recording.parts[0].process.rank) {
-        words += &format!(", on {}", finding.ranks.labelled());
+        words += &match (finding.device, finding.ranks.len()) {
+            // A job without GPUs can have thousands.
+            (None, 2..) => format!(", on ranks {}", short_set(&finding.ranks)),
+            _ => format!(", on {}", finding.ranks.labelled()),
+        };
     }
     words.extend(finding.start_ns.map(|ns| format!(", first at {}", units::moment(ns))));
     words
@@ -73,31 +79,40 @@ fn reservation(verdict: &Verdict) -> Option<String> {
 
 pub fn write_text(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) -> io::Result<()> {
     write_list(view, verdict, most, out)?;
+    doubt(verdict).map_or(Ok(()), |words| write_wrapped(["  "; 2], &words, out))
+}
+
+/// What the findings, or their absence, do not explain.
+pub fn doubt(verdict: &Verdict) -> Option<String> {
     if verdict.unexplained_pct < LEAST_UNEXPLAINED_PCT {
-        return reservation(verdict).map_or(Ok(()), |words| write_wrapped(["  "; 2], &words, out));
+        return reservation(verdict);
     }
-    let doubt = format!(
+    Some(format!(
         "For {:.0}% of its span the GPU was idle for no cause that the recording shows: its work had been launched, \
          or the launch is missing. It may have been running another process, or work that was not traced.",
         verdict.unexplained_pct
-    );
-    write_wrapped(["  "; 2], &doubt, out)
+    ))
+}
+
+/// What to say if there is no finding.
+pub fn all_clear(verdict: &Verdict) -> String {
+    match verdict.is_of_counters {
+        true => {
+            format!("In what was measured, no rule would save {:.0}% of a kernel's time.", LEAST_GAIN * 100.0)
+        }
+        false => "There is nothing large to fix that the rules know of.".to_owned(),
+    }
 }
 
 fn write_list(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) -> io::Result<()> {
-    let (findings, whole) =
-        (&verdict.findings, if verdict.is_of_counters { "the profiled time" } else { "the run" });
-    if findings.is_empty() && verdict.is_of_counters {
-        let share = LEAST_GAIN * 100.0;
-        return writeln!(out, "In what was measured, no rule would save {share:.0}% of a kernel's time.");
-    }
+    let findings = &verdict.findings;
     if findings.is_empty() {
-        return writeln!(out, "There is nothing large to fix that the rules know of.");
+        return writeln!(out, "{}", all_clear(verdict));
     }
     writeln!(out, "What to fix, largest gain first")?;
     for (index, finding) in findings.iter().take(most).enumerate() {
         let margin = format!("{:>3}. ", index + 1);
-        write_wrapped([&margin, "     "], &heading(view, finding, whole), out)?;
+        write_wrapped([&margin, "     "], &heading(view, verdict, finding), out)?;
         write_wrapped(["     "; 2], &finding.evidence, out)?;
         write_wrapped(["     Fix: ", "     "], &finding.advice, out)?;
     }

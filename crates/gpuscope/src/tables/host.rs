@@ -1,10 +1,7 @@
 //! Columns of the tables about the host's work.
 
-use gpuscope_analysis::communication::Traffic;
-use gpuscope_analysis::functions::FunctionRow;
 use gpuscope_analysis::host::{AllocationRow, CallRow, WaitRow};
 use gpuscope_analysis::ranges::RangeRow;
-use gpuscope_model::Text;
 use gpuscope_model::names::without_middle;
 
 use crate::render::value::Value::{self, *};
@@ -68,29 +65,6 @@ pub fn scopes() -> Vec<Column<RangeRow>> {
     columns.retain(|column| !["unclosed", "domain", ""].contains(&column.key));
     columns.push(column("", "Name", label));
     columns
-}
-
-pub fn mpi() -> Vec<Column<(Text, Traffic)>> {
-    vec![
-        column("name", "", |row: &(Text, Traffic)| text(&*row.0)),
-        column("count", "Count", |row| Count(row.1.total.count)),
-        column("total_ns", "Total", |row| maybe(row.1.total.total_ns(), DurationNs)),
-        column("mean_ns", "Mean", |row| maybe(row.1.total.mean_ns(), DurationNs)),
-        column("bytes", "Bytes", |row| maybe(row.1.bytes, Bytes)),
-        column("", "Call", |row: &(Text, Traffic)| text(&*row.0)),
-    ]
-}
-
-pub fn functions() -> Vec<Column<FunctionRow>> {
-    vec![
-        column("function", "", |row| maybe(row.function.as_deref(), text)),
-        column("samples", "Samples", |row| Count(row.samples)),
-        column("percent", "Share", |row| Percent(row.percent)),
-        column("module", "Module", |row| maybe(row.module.as_deref(), text)),
-        column("", "Function", |row| {
-            maybe(row.function.as_ref(), |name| text(without_middle(name, MAX_LABEL_CHARS)))
-        }),
-    ]
 }
 
 pub fn marks() -> Vec<Column<RangeRow>> {

@@ -1,6 +1,7 @@
 //! Columns of the tables about idle time and steps.
 
 use gpuscope_analysis::Lane;
+use gpuscope_analysis::cpu::short_name;
 use gpuscope_analysis::idle::{Cause, GapRow, IdleRow};
 use gpuscope_analysis::steps::{Loop, Phase, Step};
 use gpuscope_model::Text;
@@ -29,24 +30,31 @@ macro_rules! lane_columns {
 
 pub fn gaps<'a>() -> Vec<Column<GapRow<'a>>> {
     let mut columns = vec![
-        column("start_ns", "Start", |row: &GapRow| MomentNs(row.start_ns)),
-        column("duration_ns", "Duration", |row| DurationNs(row.duration_ns)),
-        column("cause", "Cause", |row| text(row.causes.largest().as_str())),
-        column("range", "", |row| maybe(row.place.range.as_deref(), text)),
-        column("operator", "", |row| maybe(row.place.operator.as_deref(), text)),
-        column("call", "", |row| maybe(row.call.as_deref(), text)),
-        column("phase", "Phase", |row: &GapRow| maybe(row.phase, |phase| text(phase.as_str())))
+        column("start_ns", "Start", |row: &GapRow| MomentNs(row.gap.start_ns)),
+        column("duration_ns", "Duration", |row| DurationNs(row.gap.duration_ns)),
+        column("cause", "Cause", |row| text(row.gap.causes.largest().as_str())),
+        column("range", "", |row| maybe(row.gap.place.range.as_deref(), text)),
+        column("operator", "", |row| maybe(row.gap.place.operator.as_deref(), text)),
+        column("call", "", |row| maybe(row.gap.call.as_deref(), text)),
+        column("phase", "Phase", |row: &GapRow| maybe(row.gap.phase, |phase| text(phase.as_str())))
             .unless_all("-"),
     ];
     columns.extend(lane_columns!(GapRow, lane));
     columns.extend([
-        column("", "Call", |row: &GapRow| shortened(row.call.as_ref())).unless_all("-"),
-        column("", "Range", |row: &GapRow| shortened(row.place.range.as_ref())).unless_all("-"),
-        column("", "Operator", |row: &GapRow| shortened(row.place.operator.as_ref())).unless_all("-"),
+        column("", "Call", |row: &GapRow| shortened(row.gap.call.as_ref())).unless_all("-"),
+        column("", "Range", |row: &GapRow| shortened(row.gap.place.range.as_ref())).unless_all("-"),
+        column("", "Operator", |row: &GapRow| shortened(row.gap.place.operator.as_ref())).unless_all("-"),
     ]);
     let part =
-        |cause: Cause| column_with(cause.column(), "", move |row: &GapRow| DurationNs(row.causes[cause]));
+        |cause: Cause| column_with(cause.column(), "", move |row: &GapRow| DurationNs(row.gap.causes[cause]));
     columns.extend(Cause::ALL.map(part));
+    columns.extend([
+        column("function", "", |row: &GapRow| maybe(row.gap.function.as_deref(), text)),
+        column("", "Function", |row: &GapRow| {
+            maybe(row.gap.function.as_ref(), |name| text(short_name(name, MAX_PLACE_CHARS)))
+        })
+        .unless_all("-"),
+    ]);
     columns
 }
 

@@ -4,6 +4,7 @@ pub mod counters;
 pub mod diff;
 pub mod findings;
 pub mod gpu;
+pub mod gpu_metrics;
 pub mod host;
 pub mod idle;
 mod nsys;
@@ -12,11 +13,12 @@ pub mod resources;
 
 use std::io::Write;
 
-use gpuscope_analysis::survey::survey;
+use gpuscope_analysis::survey::{Verdict, survey};
 use gpuscope_analysis::{self as analysis, View};
 use gpuscope_model::host::ScopeKind;
 
 pub use self::order::write_order;
+use crate::job;
 use crate::render::{self, Column, Format};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -69,10 +71,38 @@ pub enum TableName {
     Python,
     /// Kernels of collective libraries
     Collectives,
-    /// MPI calls
+    /// MPI calls, with their waiting for other ranks
     Mpi,
+    /// The same by call site
+    MpiSites,
+    /// MPI calls by how much they sent
+    MessageSizes,
+    /// Who sent how much to whom. Text is a mosaic
+    Messages,
+    /// How far the clock of each host was moved, and the error
+    Clocks,
     /// CPU samples by function
     Functions,
+    /// CPU samples by source line
+    Lines,
+    /// CPU samples in user code, MPI, OpenMP, CUDA, I/O and the rest
+    Groups,
+    /// OpenMP regions, with their barriers and thread imbalance
+    Openmp,
+    /// Each rank's time in parallel regions, barriers and serial code
+    OpenmpSplit,
+    /// Where each rank ran, and what its time went to
+    Ranks,
+    /// Bytes, calls and time by file
+    Files,
+    /// Joules and watts of each GPU, CPU package and node
+    Energy,
+    /// Their power over time
+    Power,
+    /// Each GPU's mean SM activity, warps and issue rate, from record --gpu-metrics
+    GpuMetrics,
+    /// Those over time
+    GpuSamples,
     /// The main hardware counters of each profiled launch
     Counters,
     /// Every metric of each profiled launch
@@ -118,6 +148,12 @@ fn write_streamed<Row>(
     render::write(columns, &mut rows, format, out)
 }
 
+fn verdict(view: &View) -> gpuscope_store::Result<Option<Verdict>> {
+    let mut found = survey(view, 0)?;
+    analysis::findings::host::add_to(&mut found, view)?;
+    Ok(found.verdict)
+}
+
 pub fn write(
     view: &View,
     table: TableName,
@@ -130,8 +166,13 @@ pub fn write(
         ($columns:expr => $rows:expr) => { write_rows(&$columns, $rows, format, top, out) };
     }
     let most_rows = top.unwrap_or(usize::MAX);
+    if view.filter.limits_time()
+        && matches!(table, TableName::Ranks | TableName::Openmp | TableName::OpenmpSplit)
+    {
+        crate::tell("this table is of the whole run: it rests on totals, which --from and --to cannot cut.");
+    }
     match table {
-        TableName::Findings => match (survey(view, 0)?.verdict, format) {
+        TableName::Findings => match (verdict(view)?, format) {
             (Some(found), Format::Text) if findings::is_told(view, &found) => {
                 Ok(findings::write_text(view, &found, most_rows, out)?)
             }
@@ -166,8 +207,40 @@ pub fn write(
         }
         TableName::Python => table!(host::scopes() => analysis::ranges::scopes(view, ScopeKind::Python)?),
         TableName::Collectives => table!(gpu::collectives, analysis::communication::collectives),
-        TableName::Mpi => table!(host::mpi, analysis::communication::mpi),
-        TableName::Functions => table!(host::functions, analysis::functions::functions),
+        TableName::Mpi => table!(job::mpi::by_name(view) => analysis::mpi::by_name(view)?),
+        TableName::MpiSites => table!(job::mpi::by_site, analysis::mpi::by_site),
+        TableName::MessageSizes => table!(job::mpi::sizes, analysis::mpi::sizes),
+        TableName::Messages => match (format, top) {
+            (Format::Text, _) => job::mosaic::write_with_pairs(view, top, out),
+            (_, Some(count)) => {
+                table!(job::mpi::messages() => analysis::mpi::mosaic(view, 1, count)?.map_or(Vec::new(), |all| all.heaviest))
+            }
+            (_, None) => write_streamed(&job::mpi::messages(), analysis::mpi::messages(view), format, out),
+        },
+        TableName::Clocks => table!(job::mpi::clocks() => view.recording.clocks.clone()),
+        TableName::Functions => table!(job::cpu::functions(view) => analysis::cpu::functions(view)?),
+        TableName::Lines => table!(job::cpu::lines, analysis::cpu::lines),
+        TableName::Groups => table!(job::cpu::groups, analysis::cpu::groups),
+        TableName::Openmp => table!(job::openmp::regions, analysis::openmp::regions),
+        TableName::OpenmpSplit => table!(job::openmp::split, analysis::openmp::split),
+        TableName::Ranks if format == Format::Text => job::ranks::write_text(
+            analysis::ranks::ranks(view)?,
+            top.unwrap_or(job::ranks::DEFAULT_ROWS),
+            out,
+        ),
+        TableName::Ranks => table!(job::ranks::columns, analysis::ranks::ranks),
+        TableName::Files => table!(job::files::files, analysis::files::files),
+        TableName::Energy => table!(job::energy::energy, analysis::energy::energy),
+        TableName::Power => {
+            write_streamed(&job::energy::power(), analysis::energy::power(view)?.take(most_rows), format, out)
+        }
+        TableName::GpuMetrics => table!(gpu_metrics::means, analysis::gpu_metrics::means),
+        TableName::GpuSamples => write_streamed(
+            &gpu_metrics::samples(),
+            analysis::gpu_metrics::samples(view)?.take(most_rows),
+            format,
+            out,
+        ),
         TableName::Counters => table!(counters::counters, analysis::counters::counters),
         TableName::Profiled => table!(counters::profiled() => counters::parts(view, |_| vec![()])?),
         TableName::Sections => {

@@ -80,7 +80,7 @@ impl<'a> FoldedLine<'a> {
         let mut lines = Vec::new();
         match format {
             Format::Text => add_lines(&row.repeat.pattern, "", &mut lines),
-            Format::Csv | Format::Json => lines.push(one_line(&row.repeat.pattern)),
+            _ => lines.push(one_line(&row.repeat.pattern)),
         }
         let mut row = Some(row);
         lines.into_iter().map(move |line| Self { row: row.take(), line })
@@ -111,13 +111,24 @@ fn folded_columns<'a>(view: &View) -> Vec<Column<FoldedLine<'a>>> {
     ]
 }
 
-pub fn write_order(view: &View, fold: bool, format: Format, out: &mut dyn Write) -> anyhow::Result<()> {
+pub fn write_order(
+    view: &View,
+    fold: bool,
+    format: Format,
+    most_rows: usize,
+    out: &mut dyn Write,
+) -> anyhow::Result<()> {
     if !fold {
-        return render::write(&order_columns(view), &mut order::order(view, false)?, format, out);
+        return render::write(
+            &order_columns(view),
+            &mut order::order(view, false)?.take(most_rows),
+            format,
+            out,
+        );
     }
-    let mut lines = order::folded(view)?.flat_map(|row| match row {
+    let lines = order::folded(view)?.flat_map(|row| match row {
         Ok(row) => FoldedLine::all_of(row, format).map(Ok).collect(),
         Err(error) => vec![Err(error)],
     });
-    render::write(&folded_columns(view), &mut lines, format, out)
+    render::write(&folded_columns(view), &mut lines.take(most_rows), format, out)
 }

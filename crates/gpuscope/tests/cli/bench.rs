@@ -80,6 +80,15 @@ impl Running {
     /// Returns once the command has printed a line.
     pub fn start(command: &mut Command) -> Self {
         command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let heed_interrupts = || {
+            for signal in [libc::SIGINT, libc::SIGQUIT] {
+                // SAFETY: this call takes no pointers.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
+            Ok(())
+        };
+        // SAFETY: `signal` may be called after a fork. A shell starts background jobs with these two ignored.
+        unsafe { command.pre_exec(heed_interrupts) };
         let mut running = Self(Some(command.spawn().unwrap()));
         let mut line = String::new();
         BufReader::with_capacity(1, running.child().stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
@@ -148,9 +157,14 @@ impl Bench {
         Self::with_archive("twins")
     }
 
-    /// What `benchmarks/counters.py --keep` left on an H200, with its source paths renamed.
+    /// What `benchmarks/counters.py --keep` left on an H200, with its source paths renamed, and `halves` without its samples.
     pub fn with_profiles() -> Self {
         Self::with_archive("profiles")
+    }
+
+    /// Whole jobs: see the tests of compatibility.
+    pub fn with_jobs() -> Self {
+        Self::with_archive("jobs")
     }
 
     fn with_archive(name: &str) -> Self {

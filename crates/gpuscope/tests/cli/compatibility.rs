@@ -44,3 +44,37 @@ fn version_1_of_imported_files() {
     assert_eq!(by(&bench.table("counters"), "short_name", "bound")["fma_chain"], "compute");
     assert!(run(&mut bench.gpuscope("export run --to chrome -o -")).stdout.contains("GPU 0 tensors (bytes)"));
 }
+
+/// `axpy_mpi` on an H200.
+#[test]
+fn version_1_of_a_whole_job() {
+    let bench = Bench::with_jobs();
+    let report = run(&mut bench.gpuscope("report axpy")).exits(0).stdout;
+    for section in ["2 ranks", "CPU samples", "MPI calls", "Kernels: 2 launches", "\nEnergy\n"] {
+        assert!(report.contains(section), "{report}");
+    }
+    let site = bench.rows_of("report axpy --table mpi_sites --name Reduce");
+    assert_eq!(columns(&site, &["count", "bytes", "function", "line"]), json!([[2, 8, "main", 29]]));
+    let gpu = &bench.rows_of("report axpy --table energy")[0];
+    assert_eq!(
+        [&gpu["name"], &gpu["used"], &gpu["joules"]],
+        [&json!("NVIDIA H200"), &json!(true), &json!(149.536)]
+    );
+}
+
+/// `jacobi 100` on two ranks, whose recorder was killed at the start.
+#[test]
+fn version_1_of_a_whole_job_left_as_a_spool() {
+    let bench = Bench::with_jobs();
+    let table =
+        |name: &str, names: &[&str]| columns(&bench.rows_of(&format!("report jacobi --table {name}")), names);
+    assert_eq!(
+        table("messages", &["source", "count", "bytes"]),
+        json!([[0, 100, 819_200], [1, 100, 819_200]])
+    );
+    assert_eq!(table("files --name field.0", &["written_bytes"]), json!([[8 << 20]]));
+    assert_eq!(table("mpi --from 0 --name Allreduce", &["count"]), json!([[200]]));
+    // Without the program's file, its two regions have no names to tell them apart.
+    assert_eq!(table("openmp", &["function", "count"]), json!([["[app]", 400]]));
+    assert_eq!(table("groups --name user", &["samples"]), json!([[32]]));
+}

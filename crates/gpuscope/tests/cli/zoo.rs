@@ -53,7 +53,7 @@ fn zoo_has_its_answers() {
     let bench = Bench::new();
     let ran = bench.record("", "tape:zoo").says("Kernels: 25 launches").says("exited with status 0");
     assert_eq!(ran.stdout, "");
-    assert!(ran.stderr.lines().count() < 80, "{}", ran.stderr);
+    assert!(ran.stderr.lines().count() < 95, "{}", ran.stderr);
     assert_answers(&bench);
     assert_eq!(bench.problems(), NO_PROBLEMS);
     assert!(!bench.path("run/spool").exists());

@@ -1,13 +1,15 @@
-//! Kernel names: from the binary's symbol to the full name, and on to a short one that is distinct.
+//! Kernel names: from the binary's symbol to the full name, and on to a short one that is distinct. And those of the host's functions.
 
 mod cpp;
 mod distinct;
+mod host;
 mod offload;
 
 use std::fmt;
 
 pub use cpp::without_middle;
 pub use distinct::short_names;
+pub use host::{host_function, mpi_function};
 
 /// Stands for a name that was lost with its process.
 pub const UNKNOWN_KERNEL: &str = "(unknown kernel)";

@@ -58,11 +58,18 @@ impl Libraries {
 
     /// # Safety
     /// Each pointer in `params` must be valid for what the function does with it.
-    pub unsafe fn call<P: Params>(&self, mut params: P) -> Result<P, Error> {
+    pub unsafe fn call<P: Params>(&self, params: P) -> Result<P, Error> {
+        let _turn = ONE_CALL_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the caller's promise.
+        unsafe { self.call_out_of_turn(params) }
+    }
+
+    /// # Safety
+    /// As for [`Self::call`], and no call that runs meanwhile may use an object or image of this one.
+    pub unsafe fn call_out_of_turn<P: Params>(&self, mut params: P) -> Result<P, Error> {
         let function = function_name::<P>();
         let is_cupti = function.starts_with("cupti");
         let library = if is_cupti { self.cupti } else { self.perf_host };
-        let _turn = ONE_CALL_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: each of these functions takes a pointer to its parameters, which the caller vouches for.
         let status = unsafe {
             let entry = library.get::<unsafe extern "C" fn(*mut P) -> u32>(P::FUNCTION.as_bytes());

@@ -98,9 +98,9 @@ struct Host {
 unsafe impl Send for Host {}
 
 impl Host {
-    fn new(libraries: Libraries, chip: &CString, availability: Option<&[u8]>) -> Result<Self> {
+    fn new(libraries: Libraries, profiler: u32, chip: &CString, availability: Option<&[u8]>) -> Result<Self> {
         let params = params::Initialize {
-            profiler: params::RANGE_PROFILER,
+            profiler,
             chip: chip.as_ptr(),
             availability: availability.map_or(std::ptr::null(), <[u8]>::as_ptr),
             ..Params::empty()
@@ -131,6 +131,7 @@ pub fn supported_chips(library: &Path) -> Result<Vec<String>> {
 pub struct Evaluator {
     /// First, so that it is dropped before what it may point to.
     host: Host,
+    profiler: u32,
     chip: CString,
     availability: Option<Vec<u8>>,
 }
@@ -138,16 +139,27 @@ pub struct Evaluator {
 impl Evaluator {
     /// `availability` is CUPTI's image of the counters that one device offers. Without it, all of the chip's count.
     pub fn new(library: &Path, chip: &str, availability: Option<&[u8]>) -> Result<Self> {
+        Self::of_profiler(params::RANGE_PROFILER, library, chip, availability)
+    }
+
+    /// Likewise for PM sampling, which has metrics and configurations of its own.
+    pub fn for_sampling(library: &Path, chip: &str, availability: Option<&[u8]>) -> Result<Self> {
+        Self::of_profiler(params::PM_SAMPLER, library, chip, availability)
+    }
+
+    fn of_profiler(profiler: u32, library: &Path, chip: &str, availability: Option<&[u8]>) -> Result<Self> {
         let libraries = Libraries::open(library)?;
         let (name, availability) = (CString::new(chip).unwrap_or_default(), availability.map(<[u8]>::to_vec));
         let host =
-            Host::new(libraries, &name, availability.as_deref()).map_err(|error| match chips(libraries) {
-                Ok(known) if !known.iter().any(|known| known.eq_ignore_ascii_case(chip)) => {
-                    Error::UnknownChip { chip: chip.to_owned(), known }
+            Host::new(libraries, profiler, &name, availability.as_deref()).map_err(|error| {
+                match chips(libraries) {
+                    Ok(known) if !known.iter().any(|known| known.eq_ignore_ascii_case(chip)) => {
+                        Error::UnknownChip { chip: chip.to_owned(), known }
+                    }
+                    _ => error,
                 }
-                _ => error,
             })?;
-        Ok(Self { host, chip: name, availability })
+        Ok(Self { host, profiler, chip: name, availability })
     }
 
     pub fn chip(&self) -> &str {
@@ -252,12 +264,14 @@ impl Evaluator {
         })
     }
 
-    /// What the range profiler needs in order to collect these metrics. It takes a few milliseconds.
+    /// What CUPTI needs in order to collect these metrics. It takes a few milliseconds.
     pub fn config_image(&self, names: &[impl AsRef<str>]) -> Result<Vec<u8>> {
         self.check(names)?;
         let libraries = self.host.libraries;
-        let (own, array) =
-            (Host::new(libraries, &self.chip, self.availability.as_deref())?, NameArray::new(names));
+        let (own, array) = (
+            Host::new(libraries, self.profiler, &self.chip, self.availability.as_deref())?,
+            NameArray::new(names),
+        );
         let (host, first) = (own.object, array.pointers.as_ptr());
         // SAFETY: the host and the names are live until the end of this function, and the image has the size asked for.
         unsafe {

@@ -56,6 +56,7 @@ macro_rules! params {
 pub(crate) use params;
 
 pub const RANGE_PROFILER: u32 = 0;
+pub const PM_SAMPLER: u32 = 1;
 
 pub mod metric_type {
     pub const COUNTER: u32 = 0;

@@ -20,7 +20,7 @@ const BASIC: &[Section] = &[
         name: "timing",
         patterns: &[
             "gpu__time_duration.sum",
-            "{sm,dram}__cycles_elapsed.avg.per_second",
+            "{gpc,sm,dram}__cycles_elapsed.avg.per_second",
             "sm__cycles_{elapsed,active}.avg",
         ],
     },
@@ -81,7 +81,7 @@ const BEYOND_BASIC: &[Section] = &[
         name: "pipes",
         patterns: &[
             "sm__pipe_{alu,fma,fp64,tensor,tma}_cycles_active.avg.pct_of_peak_sustained_active",
-            "sm__inst_executed_pipe_{fp16,xu,lsu,tex,adu,uniform}.avg.pct_of_peak_sustained_active",
+            "sm__inst_executed_pipe_{fp16,fma_type_fp16,xu,lsu,tex,adu,uniform}.avg.pct_of_peak_sustained_active",
         ],
     },
     Section {
@@ -101,6 +101,7 @@ const BEYOND_BASIC: &[Section] = &[
             "sm__ops_path_tensor_src_{fp16,fp16_dst_fp16,fp16_dst_fp32}.{sum,sum.peak_sustained}",
             "sm__ops_path_tensor_src_{fp8,fp8_dst_fp16,fp8_dst_fp32}.{sum,sum.peak_sustained}",
             "sm__ops_path_tensor_src_{fp4_fp6_fp8_dst_fp16,fp4_fp6_fp8_dst_fp32,fp4_dst_fp32}.{sum,sum.peak_sustained}",
+            "sm__ops_path_tensor_src_fp4_fp6_dst_{fp16,fp32}.{sum,sum.peak_sustained}",
         ],
     },
 ];

@@ -43,6 +43,10 @@ impl Profiler {
         Ok(Self(libraries))
     }
 
+    pub(crate) fn libraries(self) -> Libraries {
+        self.0
+    }
+
     /// Such as `GH100`.
     pub fn chip(self, device: u32) -> Result<String> {
         // SAFETY: it takes no pointer, and gives a static string.

@@ -33,6 +33,17 @@ pub enum Step {
     Memset(MemsetParams),
 }
 
+impl Step {
+    /// Where a copy or memset begins to write.
+    pub fn destination(&self) -> Option<u64> {
+        match self {
+            Self::Kernel(_) => None,
+            Self::Copy(params) => Some(params[COPY_DESTINATION[2]]),
+            Self::Memset(params) => Some(params.address),
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum Unsupported {
     #[error("it has a node that does more than compute, copy or set device memory")]

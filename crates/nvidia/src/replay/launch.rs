@@ -11,8 +11,8 @@ const COOPERATIVE: u32 = 2;
 /// The attributes that shape a kernel's run: access policy, cooperation, clusters, memory domains, carve-out, and what
 /// allows more than the portable sizes of clusters and shared memory. The others tie it to other work, or signal events.
 pub const KEPT_ATTRIBUTES: [u32; 10] = [1, COOPERATIVE, 4, 5, 9, 10, 11, 14, 17, 18];
-/// Those that are taken from a graph's node: cooperation, the size of clusters, and those two allowances.
-pub const NODE_ATTRIBUTES: [u32; 4] = [COOPERATIVE, 4, 17, 18];
+/// Those that are taken from a graph's node: access policy, cooperation, clusters, and those two allowances.
+pub const NODE_ATTRIBUTES: [u32; 7] = [1, COOPERATIVE, 4, 5, 11, 17, 18];
 /// Of a function: its static shared memory, its local memory and its registers.
 pub const RESOURCE_ATTRIBUTES: [u32; 3] = [1, 3, 4];
 /// Of a function: the most dynamic shared memory, the carve-out, what a program can set of clusters, and the mode

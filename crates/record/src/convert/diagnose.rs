@@ -6,7 +6,7 @@ use gpuscope_model::diagnostic::Diagnostic;
 use gpuscope_model::diagnostic::Severity::{Error, Note, Warning};
 use gpuscope_model::events::Call;
 use gpuscope_model::{Text, units};
-use gpuscope_spool::event::{ProcessStart, Trouble};
+use gpuscope_spool::event::Trouble;
 use gpuscope_spool::log::Status;
 
 use super::sink::{Sink, Untimed};
@@ -40,13 +40,11 @@ fn missing_cupti(tried: &[(String, String)]) -> Diagnostic {
         [] => "NVIDIA's tracing library libcupti (12 or 13) was not found.".to_owned(),
         _ => format!("no libcupti could be started.{reasons}"),
     };
-    Diagnostic::new(Error, "cupti_missing", format!("No GPU work was recorded, because {cause}")).advice(
-        "Install one that is no newer than the driver: `pip install nvidia-cuda-cupti` for CUDA 13, \
-         `pip install nvidia-cuda-cupti-cu12` for CUDA 12, or load the CUDA toolkit. Name it with --cupti PATH if need be.",
-    )
+    Diagnostic::new(Error, "cupti_missing", format!("No GPU work was recorded, because {cause}"))
+        .advice(gpuscope_nvidia::locate::INSTALL_ADVICE)
 }
 
-fn describe(trouble: &Trouble) -> Diagnostic {
+pub fn describe(trouble: &Trouble) -> Diagnostic {
     match trouble {
         Trouble::NoCupti(tried) => missing_cupti(tried),
         Trouble::OtherProfiler(name) => {
@@ -179,6 +177,20 @@ fn lost_to_fault(untimed: &Untimed) -> Option<Diagnostic> {
     )
 }
 
+pub fn of_log(status: Status, damage_offset: Option<u64>) -> impl Iterator<Item = Diagnostic> {
+    let stopped = status.stop_errno.map(|errno| {
+        let cause = io::Error::from_raw_os_error(errno);
+        let message = format!("The recording stopped early, and the program went on: {cause}.");
+        Diagnostic::new(Error, "write_failed", message).advice(ROOM_ADVICE)
+    });
+    let damaged = damage_offset.map(|offset| {
+        let message =
+            format!("The process's log is cut or damaged at byte {offset}, and what followed is lost.");
+        Diagnostic::new(Error, "damaged_spool", message)
+    });
+    stopped.into_iter().chain(damaged)
+}
+
 impl Problems {
     pub fn note_call(&mut self, call: &Call) {
         if let (None, Some(fault)) =
@@ -197,25 +209,10 @@ impl Problems {
         }
     }
 
-    pub fn into_diagnostics(
-        self,
-        sink: &Sink,
-        start: &ProcessStart,
-        status: Status,
-        is_running: bool,
-    ) -> Vec<Diagnostic> {
+    pub fn into_diagnostics(self, sink: &Sink, status: Status, is_running: bool) -> Vec<Diagnostic> {
         let dropped = (self.dropped_records > 0).then_some(Trouble::Dropped(self.dropped_records));
         let mut found: Vec<Diagnostic> = self.troubles.iter().chain(&dropped).map(describe).collect();
-        if let Some(errno) = status.stop_errno {
-            let cause = io::Error::from_raw_os_error(errno);
-            let message = format!("The recording stopped early, and the program went on: {cause}.");
-            found.push(Diagnostic::new(Error, "write_failed", message).advice(ROOM_ADVICE));
-        }
-        if let Some(offset) = self.damage_offset {
-            let message =
-                format!("The process's log is cut or damaged at byte {offset}, and what followed is lost.");
-            found.push(Diagnostic::new(Error, "damaged_spool", message));
-        }
+        found.extend(of_log(status, self.damage_offset));
         // A full disk can leave the file with part of a slot, which was never used.
         if self.has_lost_buffers && status.stop_errno.is_none() {
             let message = "The process's buffers are cut or missing, so its last work may be lost.";
@@ -264,10 +261,6 @@ impl Problems {
             let advice = "Check that --range names a range of the program, that CUDA is in use between --delay and \
                           the end of --duration, and that with --profiler-calls wait it calls cudaProfilerStart.";
             found.push(Diagnostic::new(Warning, "window_never_opened", message).advice(advice));
-        }
-        if is_running {
-            let message = format!("Process {} is still running, so this is a view of it so far.", start.pid);
-            found.push(Diagnostic::new(Warning, "still_running", message));
         }
         found
     }

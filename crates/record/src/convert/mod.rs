@@ -1,6 +1,9 @@
-//! Turns one process's spool into its tables, in bounded memory. The result depends on the spool alone.
+//! Turns one process's spool into its tables, in bounded memory. The result depends on the spool alone, and for the names
+//! of functions on the program's files.
 
 mod diagnose;
+mod gpu;
+mod host;
 mod linker;
 mod nesting;
 mod obstacles;
@@ -11,312 +14,134 @@ mod sink;
 mod structure;
 mod vendor;
 
-use std::borrow::Cow;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use gpuscope_model::Text;
-use gpuscope_model::events::Call;
+use gpuscope_model::diagnostic::{Diagnostic, Severity};
 use gpuscope_model::resources::{Process, ProcessId};
-use gpuscope_nvidia::activity::{self, Activity};
-use gpuscope_nvidia::calls::{self, Api, Role};
-use gpuscope_spool::event::{CuptiStart, Event, ProcessStart};
-use gpuscope_spool::log::{self, Next, Status};
-use gpuscope_spool::{buffers, machine};
+use gpuscope_spool::event::{Event, ProcessStart};
+use gpuscope_spool::log::{self, Next, Side, Status};
+use gpuscope_spool::machine;
 use gpuscope_store::PartWriter;
-use rustc_hash::{FxHashMap, FxHashSet};
+use gpuscope_store::manifest::Manifest;
 
-use self::diagnose::Problems;
 pub use self::diagnose::ROOM_ADVICE;
-use self::linker::{Launch, Linker};
-use self::nesting::{OuterCalls, OwnCalls};
-use self::profile::Profile;
-use self::ranges::OpenRanges;
-use self::resources::Resources;
-use self::sink::{Operation, Sink};
-use self::structure::Structures;
+use self::gpu::GpuSide;
+use self::host::HostSide;
 
 /// Demangling recurses as deep as a name nests.
 pub const STACK_BYTES: usize = 32 << 20;
 
+fn open_log(spool: &Path, side: Side) -> anyhow::Result<(log::Reader, ProcessStart)> {
+    let mut reader = log::Reader::open(spool, side)?;
+    let Next::Frame(events) = reader.next_frame()? else { bail!("its log has lost its beginning") };
+    let [Event::ProcessStart(start)] = &events[..] else { bail!("its log has lost its beginning") };
+    Ok((reader, start.clone()))
+}
+
+/// It has at least one side. The GPU's can come later.
 pub struct Conversion {
     spool: PathBuf,
-    reader: log::Reader,
+    root: PathBuf,
+    command: u32,
+    id: ProcessId,
     start: ProcessStart,
-    cupti: Option<CuptiStart>,
-    call_names: FxHashMap<(Api, u32), (Text, Option<Text>, Role)>,
-    /// The last ticket under which each slot's records reached the log.
-    logged_tickets: FxHashMap<u32, u64>,
-    /// Of the buffers that were read from their slots.
-    leftover_tickets: FxHashSet<u64>,
-    outer_calls: OuterCalls,
-    own_calls: OwnCalls,
-    sink: Sink,
-    linker: Linker,
-    ranges: OpenRanges,
-    resources: Resources,
-    structures: Structures,
-    problems: Problems,
-    /// `None` for a trace.
-    profile: Option<Profile>,
+    gpu: Option<GpuSide>,
+    host: Option<HostSide>,
 }
 
 impl Conversion {
     /// The tables go under `root`.
     pub fn start(spool: &Path, root: &Path, command: u32, id: ProcessId) -> anyhow::Result<Self> {
-        let mut reader = log::Reader::open(spool)?;
-        let first_frame = reader.next_frame()?;
-        let Next::Frame(events) = first_frame else { bail!("its log has lost its beginning") };
-        let [Event::ProcessStart(start)] = &events[..] else { bail!("its log has lost its beginning") };
-        let part = PartWriter::new(root, command, id);
-        Ok(Self {
-            spool: spool.to_owned(),
-            reader,
-            start: start.clone(),
-            cupti: None,
-            call_names: FxHashMap::default(),
-            logged_tickets: FxHashMap::default(),
-            leftover_tickets: FxHashSet::default(),
-            outer_calls: OuterCalls::default(),
-            own_calls: OwnCalls::default(),
-            structures: Structures::new(&part),
-            sink: Sink::new(part),
-            linker: Linker::default(),
-            ranges: OpenRanges::default(),
-            resources: Resources::default(),
-            problems: Problems::default(),
-            profile: None,
+        let (spool, root) = (spool.to_owned(), root.to_owned());
+        let mut new =
+            Self { spool, root, command, id, start: ProcessStart::default(), gpu: None, host: None };
+        let host = open_log(&new.spool, Side::Host).map(|(reader, start)| {
+            new.host = Some(HostSide::new(&new.spool, reader, &new.part(), start.clone()));
+            new.start = start;
+        });
+        new.host.as_mut().map(HostSide::take_frame).transpose()?;
+        match (new.open_gpu_side(), host) {
+            (Err(_), Err(error)) if new.has_log(Side::Host) => Err(error),
+            (Err(error), Err(_)) => Err(error),
+            _ => Ok(new),
+        }
+    }
+
+    fn part(&self) -> PartWriter {
+        PartWriter::new(&self.root, self.command, self.id)
+    }
+
+    fn has_log(&self, side: Side) -> bool {
+        self.spool.join(side.file_name()).exists()
+    }
+
+    fn open_gpu_side(&mut self) -> anyhow::Result<()> {
+        if self.gpu.is_none() {
+            let (reader, start) = open_log(&self.spool, Side::Gpu)?;
+            self.gpu = Some(GpuSide::new(&self.spool, reader, self.part()));
+            self.start = start;
+        }
+        Ok(())
+    }
+
+    fn has_unreadable_log(&self) -> bool {
+        self.gpu.is_none() && self.has_log(Side::Gpu) || self.host.is_none() && self.has_log(Side::Host)
+    }
+
+    pub fn has_gpu_side(&self) -> bool {
+        self.gpu.is_some()
+    }
+
+    /// Whether the spool can still grow. `None` if the process ran on another machine.
+    pub fn is_running(&self) -> Option<bool> {
+        match self.host.as_ref().and_then(|host| host.recorder) {
+            Some(host::Recorder::Done) => Some(false),
+            Some(host::Recorder::Writing { pid }) => machine::is_running(&self.start.machine, pid),
+            None => machine::is_running(&self.start.machine, self.start.pid),
+        }
+    }
+
+    /// The signs of life and the exit, by either log.
+    pub fn status(&mut self) -> anyhow::Result<Status> {
+        let gpu = self.gpu.as_mut().map(GpuSide::status).transpose()?.unwrap_or_default();
+        let host = self.host.as_mut().map(HostSide::status).transpose()?.unwrap_or_default();
+        Ok(Status {
+            seen_ns: gpu.seen_ns.max(host.seen_ns),
+            exit_status: gpu.exit_status.or(host.exit_status),
+            ..gpu
         })
     }
 
-    /// `None` if the process ran on another machine.
-    pub fn is_running(&self) -> Option<bool> {
-        machine::is_running(&self.start.machine, self.start.pid)
-    }
-
-    pub fn status(&mut self) -> anyhow::Result<Status> {
-        self.reader.refresh(&self.spool);
-        Ok(self.reader.status()?)
-    }
-
-    /// Converts all that the log holds so far. Gives the offset of any damage that stops it.
-    pub fn catch_up(&mut self) -> anyhow::Result<Option<u64>> {
-        loop {
-            match self.reader.next_frame()? {
-                Next::Frame(events) if self.was_left_over(&events) => {}
-                Next::Frame(events) => events.into_iter().try_for_each(|event| self.take_event(event))?,
-                Next::End => return Ok(None),
-                Next::Damage { offset } => return Ok(Some(offset)),
-            }
+    /// Converts all that the logs hold so far.
+    pub fn catch_up(&mut self) -> anyhow::Result<()> {
+        if self.gpu.is_none() && self.has_log(Side::Gpu) {
+            let _ = self.open_gpu_side();
         }
-    }
-
-    fn was_left_over(&self, frame: &[Event]) -> bool {
-        matches!(frame.last(), Some(Event::BufferLogged { ticket, .. }) if self.leftover_tickets.contains(ticket))
-    }
-
-    fn take_event(&mut self, event: Event) -> gpuscope_store::Result<()> {
-        match event {
-            Event::ProcessStart(_) => {}
-            Event::CuptiStart(cupti) => {
-                let named = |(api, id, name): &(Api, u32, String)| {
-                    let plain = calls::plain_name(name);
-                    (
-                        (*api, *id),
-                        (plain.into(), (plain != name).then(|| name.as_str().into()), calls::role(name)),
-                    )
-                };
-                self.call_names = cupti.calls.iter().map(named).collect();
-                self.cupti = Some(cupti);
-            }
-            Event::Name { address, text } => self.sink.names.define(address, Cow::into_owned(text)),
-            Event::Activity(activity) => self.take_activity(activity)?,
-            Event::BufferLogged { slot, ticket } => {
-                self.logged_tickets.insert(slot, ticket);
-                self.end_buffer()?;
-            }
-            // Their times would be mostly those of profiling.
-            Event::Push(_) | Event::RangeStart { .. } | Event::Mark(_) if self.profile.is_some() => {}
-            Event::Push(label) => self.ranges.push(label),
-            Event::RangeStart { id, label } => self.ranges.start(id, label),
-            Event::Pop { time_ns, thread, domain } => {
-                self.sink.range(self.ranges.pop(thread, &domain, time_ns))?
-            }
-            Event::RangeEnd { id, time_ns } => self.sink.range(self.ranges.end(id, time_ns))?,
-            Event::Mark(label) => self.sink.range(Some(ranges::mark(label)))?,
-            Event::ContextCreated { context, device, time_ns } => {
-                self.resources.created(context, device, time_ns)
-            }
-            Event::ContextCost { context, primary, start_ns, duration_ns } => {
-                self.resources.creation_returned(context, primary, start_ns, duration_ns);
-            }
-            Event::ContextDestroyed { context, time_ns } => self.resources.destroyed(context, time_ns),
-            Event::CacheConfig { context, config } => self.resources.configured(context, config),
-            Event::WindowOpened { time_ns } => self.sink.windows.open(time_ns),
-            Event::WindowClosed { time_ns } => self.sink.windows.close(time_ns),
-            Event::WindowRestarted { time_ns } => {
-                self.sink.restart(time_ns);
-                self.problems.was_restarted = true;
-                self.profile.iter_mut().for_each(|profile| *profile = Profile::default());
-            }
-            Event::Wait(wait) => self.sink.wait(vendor::wait(&wait))?,
-            Event::Trouble(trouble) => self.problems.add(trouble),
-            Event::GraphNodeCreated { node, thread } => {
-                self.structures.node_created(node, self.ranges.path(thread))
-            }
-            Event::GraphNodeCloned { original, node } => self.structures.node_cloned(original, node),
-            Event::GraphInstantiated(instantiation) => self.structures.instantiated(*instantiation)?,
-            Event::GraphUpdated { executable } => self.structures.updated(executable),
-            Event::OwnCalls { thread, start_ns, end_ns } => self.own_calls.add(thread, start_ns, end_ns),
-            Event::ModuleLoaded { module, bytes, launches } => {
-                self.structures.module_loaded(module, bytes, launches)?
-            }
-            Event::ProfileStarted => self.profile = Some(Profile::default()),
-            Event::Profiled(launch) => {
-                _ = self.profile.get_or_insert_default().launches.insert(launch.number, *launch)
-            }
-            Event::Sampled { symbol, device, places, lines } => {
-                self.profile.get_or_insert_default().add_samples(symbol, device, places, lines)
-            }
-            Event::LaunchesCounted(counts) => {
-                self.profile.get_or_insert_default().launch_counts.extend(counts)
-            }
-            Event::Hindered { symbol, obstacle } => {
-                self.profile.get_or_insert_default().obstacles.entry(obstacle).or_default().push(symbol)
-            }
-        }
+        self.gpu.as_mut().map(GpuSide::catch_up).transpose()?;
+        self.host.as_mut().map(HostSide::catch_up).transpose()?;
         Ok(())
     }
 
-    fn take_activity(&mut self, activity: Activity) -> gpuscope_store::Result<()> {
-        match activity {
-            Activity::Kernel(kernel) => {
-                let name_id = self.sink.names.id_at(kernel.name_address);
-                let kernel = vendor::kernel(&kernel, name_id);
-                self.profile.iter_mut().for_each(|profile| profile.add_traced(&kernel));
-                self.linker.add(Operation::Kernel(kernel));
-            }
-            Activity::Memcpy(copy) => self.linker.add(Operation::Transfer(vendor::memcpy(&copy))),
-            Activity::Memset { work, memory, bytes } => {
-                self.linker.add(Operation::Transfer(vendor::memset(&work, memory, bytes)));
-            }
-            Activity::Graph(work) => self.linker.add(Operation::Graph(vendor::graph(&work))),
-            Activity::Migration(migration) => {
-                vendor::migration(&migration)
-                    .into_iter()
-                    .for_each(|moved| self.linker.add(Operation::Transfer(moved)));
-            }
-            Activity::Call(call) if self.own_calls.contains(&call) => {}
-            Activity::Call(call) => {
-                self.outer_calls.add(call).iter().try_for_each(|call| self.take_call(call))?
-            }
-            Activity::Allocation(allocation) => self.sink.allocation(vendor::allocation(&allocation))?,
-            Activity::Stream(stream) => self.resources.add_stream(&stream),
-            Activity::Device(device) => {
-                self.resources
-                    .add_device(vendor::device(&device, self.sink.names.text_at(device.name_address)));
-            }
-        }
-        Ok(())
-    }
-
-    fn take_call(&mut self, raw: &activity::Call) -> gpuscope_store::Result<()> {
-        let Some((name, symbol, role)) = self.call_names.get(&(raw.api, raw.id)) else { return Ok(()) };
-        let call = Call {
-            start_ns: raw.timing.start_ns,
-            duration_ns: raw.timing.duration_ns,
-            thread: raw.thread,
-            name: name.clone(),
-            symbol: symbol.clone(),
-            correlation: Some(raw.correlation),
-            result: Some(raw.result),
-        };
-        let succeeded = raw.result == 0;
-        match role {
-            Role::BeginCapture if succeeded => self.linker.capture_began(call.start_ns),
-            Role::EndCapture if calls::has_ended_capture(raw.result) => {
-                self.linker.capture_ended(raw.timing.end_ns())
-            }
-            _ => {}
-        }
-        self.problems.note_call(&call);
-        self.resources.note_call(raw.correlation, &call, *role);
-        let windows = &self.sink.windows;
-        let owes_kernel = *role == Role::LaunchKernel
-            && succeeded
-            && windows.contains(call.start_ns)
-            && windows.contains(raw.timing.end_ns());
-        let launch = Launch { start_ns: call.start_ns, thread: call.thread, owes_kernel };
-        self.linker.note_call(raw.correlation, launch, &mut self.sink)?;
-        self.sink.call(call)
-    }
-
-    fn end_buffer(&mut self) -> gpuscope_store::Result<()> {
-        self.outer_calls.take_settled().iter().try_for_each(|call| self.take_call(call))?;
-        self.linker.link_added(&mut self.sink)
-    }
-
-    fn has_lost_buffers(&self) -> bool {
-        self.cupti.is_some() && !buffers::is_intact(&self.spool, self.logged_tickets.keys().copied().max())
-    }
-
-    /// Converts all that the log holds, to find out.
+    /// Converts all that the logs hold, to find out.
     pub fn is_damaged(&mut self) -> anyhow::Result<bool> {
-        Ok(self.catch_up()?.is_some() || self.has_lost_buffers())
-    }
-
-    /// Takes the records that CUPTI never handed back.
-    fn take_leftovers(&mut self) -> anyhow::Result<()> {
-        let Some(sizes) = self.cupti.as_ref().map(|cupti| cupti.record_sizes.clone()) else { return Ok(()) };
-        self.problems.has_lost_buffers = self.has_lost_buffers();
-        let is_logged = |slot, ticket| self.logged_tickets.get(&slot) == Some(&ticket);
-        for buffer in buffers::read_leftovers(&self.spool, is_logged)? {
-            let (ticket, records) = buffer?;
-            self.leftover_tickets.insert(ticket);
-            sizes
-                .split(&records)
-                .filter_map(Activity::decode)
-                .try_for_each(|found| self.take_activity(found))?;
-            self.end_buffer()?;
-        }
-        Ok(())
+        Ok(self.has_unreadable_log()
+            || self.gpu.as_mut().map_or(Ok(false), GpuSide::is_damaged)?
+            || self.host.as_mut().map_or(Ok(false), HostSide::is_damaged)?)
     }
 
     /// Converts the rest and commits the tables. `is_running` makes it a view of a process that goes on.
     pub fn finish(mut self, is_running: bool) -> anyhow::Result<()> {
-        self.reader.refresh(&self.spool);
-        self.catch_up()?;
-        let status = self.reader.status()?;
-        self.take_leftovers()?;
-        // A process that still runs may have moved buffers from their slots to the log meanwhile.
-        self.problems.damage_offset = self.catch_up()?;
-        self.outer_calls.take_all().iter().try_for_each(|call| self.take_call(call))?;
-        self.problems.launches_without_kernel = self.linker.finish(&mut self.sink)?;
-        self.ranges.into_unclosed().try_for_each(|range| self.sink.range(Some(range)))?;
-
+        let _ = self.open_gpu_side();
+        let (status, mut part, mut diagnostics) = (self.status()?, self.part(), Vec::new());
+        if self.has_unreadable_log() && !is_running {
+            let message = "One of the process's two logs has lost its beginning, so its GPU work or its host's is missing.";
+            diagnostics.push(Diagnostic::new(Severity::Error, "damaged_spool", message));
+        }
         let start = self.start;
-        if self.profile.is_some() {
-            // A profile records no calls.
-            self.sink.unlinked_count = 0;
-        }
-        let mut diagnostics = self.problems.into_diagnostics(&self.sink, &start, status, is_running);
-        if let Some(profile) = &self.profile {
-            diagnostics.extend(obstacles::of_profile(profile));
-            diagnostics.extend(
-                (profile.is_empty() && self.resources.has_context()).then(obstacles::nothing_profiled),
-            );
-        }
-        let tables = self
-            .profile
-            .map(|profile| profile.into_tables(&mut self.sink, |device| self.resources.sm_count(device)));
-        let tables = tables.transpose()?;
-        let mut part = self.sink.finish(start.time_ns)?;
-        tables.map_or(Ok(()), |tables| tables.write(&mut part))?;
-        self.resources.write(&mut part)?;
-        self.structures.write(&mut part)?;
-        part.write_all(diagnostics)?;
-        part.write_all([Process {
+        let mut process = Process {
             host: Some(start.host.into()),
             pid: Some(start.pid),
             rank: start.rank.unwrap_or(0),
@@ -326,10 +151,29 @@ impl Conversion {
             last_seen_ns: status.seen_ns,
             exit_status: status.exit_status,
             visible_devices: start.visible_devices.map(Text::from),
-            cupti_version: self.cupti.as_ref().and_then(|cupti| cupti.version),
-            cupti_path: self.cupti.map(|cupti| cupti.path.into()),
-        }])?;
-        Ok(part.commit()?)
+            host_only: Some(self.gpu.is_none()),
+            ..Process::default()
+        };
+        if let Some(gpu) = self.gpu {
+            part = gpu.finish(&mut process, &mut diagnostics, is_running)?;
+        }
+        let is_own = self.host.as_ref().is_some_and(|host| host.recorder.is_some());
+        if let Some(host) = self.host {
+            host.finish(&mut part, &mut process, &mut diagnostics, is_running)?;
+        }
+        if is_running && !is_own {
+            let message = format!("Process {} is still running, so this is a view of it so far.", start.pid);
+            diagnostics.push(Diagnostic::new(Severity::Warning, "still_running", message));
+        }
+        part.write_all(diagnostics)?;
+        part.write_all([process])?;
+        part.commit()?;
+        let is_shared = || Manifest::read(&self.root).is_ok_and(|manifest| manifest.job.is_some());
+        if !is_running && (start.rank_count.is_some_and(|count| count > 1) || is_shared()) {
+            // Without a summary, a report reads the events.
+            let _ = gpuscope_analysis::summarise(&self.root, self.id);
+        }
+        Ok(())
     }
 }
 

@@ -8,55 +8,9 @@ use gpuscope_spool::profile::{Obstacle, Refusal};
 use super::profile::Profile;
 
 const NAMED_KERNELS: usize = 3;
-const NO_PERMISSION: u32 = 35;
-const HARDWARE_BUSY: u32 = 26;
-const MIG: u32 = 43;
-const CONFIDENTIAL_COMPUTING: u32 = 41;
-const WSL: u32 = 45;
-const VIRTUAL_GPU: [u32; 2] = [33, 40];
 
 pub fn refusal(refusal: &Refusal) -> Diagnostic {
-    let pause = "Run `dcgmi profile --pause`, profile, and then run `dcgmi profile --resume`.";
-    let (cause, advice) = match (refusal.status, refusal.holder.as_deref()) {
-        _ if refusal.is_too_old => (
-            "this CUPTI is too old for them, for this GPU or for its driver".to_owned(),
-            "Install a CUPTI as new as the driver with `pip install nvidia-cuda-cupti` (for a driver of CUDA 12, `nvidia-cuda-cupti-cu12`), \
-             and name it with --cupti PATH."
-                .to_owned(),
-        ),
-        (Some(NO_PERMISSION), _) => (
-            "the driver allows them only to administrators".to_owned(),
-            "Profile as root or in a container with --cap-add SYS_ADMIN. To allow all users, put `options nvidia \
-             NVreg_RestrictProfilingToAdminUsers=0` into a file in /etc/modprobe.d and reboot."
-                .to_owned(),
-        ),
-        (Some(MIG), _) => (
-            "this MIG instance does not offer them".to_owned(),
-            "Profile on a whole GPU, or on a compute instance that has its GPU instance to itself.".to_owned(),
-        ),
-        (Some(CONFIDENTIAL_COMPUTING), _) => {
-            ("confidential computing is on".to_owned(), "Profile on a GPU that has it off or in devtools mode.".to_owned())
-        }
-        (Some(WSL), _) => (
-            "WSL does not offer them here".to_owned(),
-            "Allow the performance counters to all users in the developer settings of the NVIDIA control panel.".to_owned(),
-        ),
-        (Some(status), _) if VIRTUAL_GPU.contains(&status) => (
-            "this virtual GPU does not offer them".to_owned(),
-            "Have the hypervisor's administrator set enable_profiling=1 for it.".to_owned(),
-        ),
-        (_, Some(holder @ ("nv-hostengine" | "dcgm-exporter"))) => {
-            (format!("DCGM, which is running as {holder}, probably holds them"), pause.to_owned())
-        }
-        (_, Some(holder)) => (format!("{holder} is running, and probably holds them"), format!("Profile once {holder} has ended.")),
-        (Some(HARDWARE_BUSY), None) => {
-            ("another profiler or DCGM holds them".to_owned(), format!("End the other profiler. For DCGM: {pause}"))
-        }
-        _ => (
-            "CUPTI failed".to_owned(),
-            format!("Try a CUPTI that matches the driver, with --cupti PATH. If DCGM runs outside this container: {pause}"),
-        ),
-    };
+    let (cause, advice) = refusal.explain();
     let message = format!(
         "There are no hardware counters, because {cause} ({}). Kernels have their times and launch statistics.",
         refusal.reason

@@ -121,7 +121,13 @@ impl Export<'_> {
                         module.and_then(|id| self.stage.texts.get(id).rsplit('/').next().map(Into::into));
                     let function = self.stage.texts.get(function).clone();
                     let frames = &mut self.stage.process(key).frames;
-                    frames.push(Frame { frame: frames.len() as u32, caller: *innermost, function, module });
+                    frames.push(Frame {
+                        frame: frames.len() as u32,
+                        caller: *innermost,
+                        function,
+                        module,
+                        ..Frame::default()
+                    });
                     frames.len() as u32 - 1
                 }));
                 Ok(())

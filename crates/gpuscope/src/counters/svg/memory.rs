@@ -2,9 +2,11 @@
 
 use gpuscope_analysis::counters::Sections;
 
-use super::{Canvas, Drawing, FAINT_INK, INK, LINE_HEIGHT, MARGIN, Subject, WIDTH, caption, nothing};
+use super::{Subject, caption, keep_first, nothing};
 use crate::counters::bars::{OVER_MARK, is_over, marked_percent};
 use crate::counters::{chart, words};
+use crate::picture::canvas::{Canvas, Drawing, LINE_HEIGHT, MARGIN, WIDTH};
+use crate::picture::{FAINT_INK, INK};
 
 const TITLE: &str = "Memory chart";
 const BOX_WIDTH: f64 = 130.0;
@@ -73,9 +75,11 @@ pub fn draw(mut subjects: Vec<Subject>, top: usize) -> Drawing {
         return nothing(TITLE, "counters of its memory");
     }
     let mut canvas = Canvas::new(TITLE);
-    canvas
-        .note(MARGIN, "A thicker arrow carries more of the kernel's bytes. A darker box is nearer its peak.");
-    canvas.keep_first(&mut subjects, top);
+    canvas.note(
+        MARGIN,
+        "A thicker arrow carries more of the kernel's bytes. A box of stronger colour is nearer its peak.",
+    );
+    keep_first(&mut canvas, &mut subjects, top);
     let mut has_mark = false;
     for Subject { profile, base } in &subjects {
         let sides = match base.as_ref().filter(|base| chart::has_figures(&base.sections)) {

@@ -4,9 +4,11 @@ use gpuscope_analysis::counters::Profile;
 use gpuscope_analysis::counters::roofline::Roofline;
 use gpuscope_model::units;
 
-use super::{Canvas, Drawing, FAINT_INK, INK, LINE_HEIGHT, MARGIN, Spot, Subject, caption, nothing};
+use super::{Subject, caption, keep_first, nothing};
 use crate::counters::plot::{self, Axis};
 use crate::counters::words;
+use crate::picture::canvas::{Canvas, Drawing, LINE_HEIGHT, MARGIN, Spot};
+use crate::picture::{FAINT_INK, INK};
 
 const TITLE: &str = "Roofline";
 const LEFT: f64 = 115.0;
@@ -73,13 +75,16 @@ impl Frame {
             let (least, most) =
                 (self.across.value(0.0).max(self.up.value(0.0) / bandwidth), flats[0].1 / bandwidth);
             let (start, end) = (self.spot(least, least * bandwidth), self.spot(most, flats[0].1));
-            let (dashes, lift) = if name == "L2" { ("6 4", -6.0) } else { ("none", -4.0) };
+            let (dashes, lift) = if name == "L2" { ("6 4", -6.0) } else { ("none", 14.0) };
             canvas.line(
                 start,
                 end,
                 &format!("stroke=\"{INK}\" stroke-width=\"1.5\" stroke-dasharray=\"{dashes}\""),
             );
             let degrees = (end.1 - start.1).atan2(end.0 - start.0).to_degrees();
+            // DRAM's name goes beneath its slope, before the lowest roof leaves that.
+            let roof = if name == "L2" { flats[0].1 } else { flats[flats.len() - 1].1 };
+            let end = self.spot(roof / bandwidth, roof);
             let turn = format!("transform=\"rotate({degrees:.1} {:.1} {:.1})\"", end.0, end.1);
             // Points gather at the foot of a slope, so its name goes to the top.
             canvas.text(
@@ -190,7 +195,7 @@ pub fn draw(mut subjects: Vec<Subject>, top: usize) -> Drawing {
         let left_out = units::counted((count - subjects.len()) as u64, "kernel has", "kernels have");
         canvas.note(MARGIN, &format!("{left_out} no measured floating-point arithmetic, and so no point."));
     }
-    canvas.keep_first(&mut subjects, top);
+    keep_first(&mut canvas, &mut subjects, top);
     let all = || subjects.iter().flat_map(|subject| subject.base.iter().chain([&subject.profile]));
     if let Some(other) = all()
         .filter_map(|profile| profile.gpu_name.as_ref())

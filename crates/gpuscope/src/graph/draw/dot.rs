@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::{FAINT_INK, INK, Panel, Picture, markup, visible, wrap};
+use super::{Panel, Picture};
+use crate::picture::{FAINT_INK, INK, markup, visible, wrap};
 
 const TEXT_COLUMNS: usize = 90;
 const NODES_ABREAST: usize = 4;

@@ -9,13 +9,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use gpuscope_model::names::without_middle;
-use unicode_width::UnicodeWidthChar;
 
-use crate::render::escape;
+use crate::picture::FAINT_INK;
 
 const MAX_TOOLTIP_CHARS: usize = 2000;
-pub const INK: &str = "#1f2937";
-pub const FAINT_INK: &str = "#566070";
 const CRITICAL_INK: &str = "#c81e1e";
 
 pub struct Picture {
@@ -140,43 +137,12 @@ fn spanning_edges(node_count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     chosen
 }
 
-/// Text as it is shown: with escapes for what is not a letter, and for what XML forbids.
-fn visible(text: &str) -> String {
-    escape::for_terminal(text).replace('\u{fffe}', "\\u{fffe}").replace('\u{ffff}', "\\u{ffff}")
-}
-
-/// For XML, and for the labels of DOT, which follow its rules.
-pub fn markup(text: &str) -> String {
-    visible(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
-
-/// Breaks after a space or one of `also_after` where it can, so that no line is wider than `columns`.
-pub fn wrap(text: &str, columns: usize, also_after: &[char]) -> Vec<String> {
-    let (mut lines, mut rest) = (Vec::new(), text);
-    loop {
-        let mut width = 0;
-        let overflows = |&(_, letter): &(usize, char)| {
-            width += letter.width().unwrap_or(1);
-            width > columns.max(2)
-        };
-        let Some((end, letter)) = rest.char_indices().find(overflows) else { break };
-        let can_break = |letter: char| letter == ' ' || also_after.contains(&letter);
-        let after_break =
-            rest[..end].rfind(can_break).map(|place| place + 1).filter(|&place| place > end / 3);
-        let (line, later) = rest.split_at(if letter == ' ' { end } else { after_break.unwrap_or(end) });
-        lines.push(line.trim_end().to_owned());
-        rest = later.trim_start_matches(' ');
-    }
-    lines.extend((lines.is_empty() || !rest.is_empty()).then(|| rest.to_owned()));
-    lines
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use unicode_width::UnicodeWidthStr;
 
     use super::*;
+    use crate::picture::visible;
 
     #[test]
     fn rare_arrows_stay_if_nothing_else_joins_two_parts() {
@@ -193,13 +159,6 @@ mod tests {
 
     proptest! {
         #![proptest_config(gpuscope_test_support::seeded(200))]
-
-        #[test]
-        fn wrapping_loses_only_spaces(text in "[a-c <_é漢]{0,80}", columns in 2usize..30) {
-            let lines = wrap(&text, columns, &['<']);
-            prop_assert!(lines.iter().all(|line| line.width() <= columns));
-            prop_assert_eq!(lines.concat().replace(' ', ""), text.replace(' ', ""));
-        }
 
         #[test]
         fn any_text_stays_text_in_svg(letters in prop::collection::vec(prop_oneof![any::<char>(), Just('\u{ffff}')], 1..20)) {

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::{self, LOOP_WIDTH, Point};
-use super::{FAINT_INK, INK, Node, Panel, Picture, markup, visible, wrap};
+use super::{Node, Panel, Picture};
+use crate::picture::{FAINT_INK, INK, markup, visible, wrap};
 
 const LETTER_WIDTH: f64 = 7.25;
 const LINE_HEIGHT: f64 = 16.0;

@@ -65,7 +65,7 @@ proptest! {
         let machine = run(&actions);
         with_view(std::slice::from_ref(&machine), |view| {
             let Some(times) = devices::devices(view).unwrap().first().and_then(|row| row.times) else { return };
-            let gaps: Vec<_> = survey::gaps(view).unwrap().map(Result::unwrap).collect();
+            let gaps: Vec<_> = survey::gaps(view).unwrap().map(|row| row.unwrap().gap).collect();
             assert!(gaps.iter().all(|gap| gap.duration_ns > 0 && gap.causes.total_ns() == gap.duration_ns));
             assert!(gaps.windows(2).all(|pair| pair[0].start_ns + pair[0].duration_ns <= pair[1].start_ns));
             assert_eq!(gaps.iter().map(|gap| gap.duration_ns).sum::<i64>(), times.idle_ns);
@@ -119,7 +119,7 @@ proptest! {
         with_view(&machines, |view| {
             let findings = survey::survey(view, 3).unwrap().verdict.unwrap_or_default().findings;
             assert!(findings.iter().all(|finding| finding.saving_ns > 0));
-            assert!(survey::gaps(view).unwrap().map(Result::unwrap).all(|gap| gap.causes.total_ns() == gap.duration_ns));
+            assert!(survey::gaps(view).unwrap().map(|row| row.unwrap().gap).all(|gap| gap.causes.total_ns() == gap.duration_ns));
             assert!(diff::diff(view, view).unwrap().iter().all(|row| row.change_ns().is_none_or(|ns| ns == 0)));
         });
     }

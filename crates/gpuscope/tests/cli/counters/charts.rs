@@ -51,8 +51,8 @@ fn both_points_lie_where_the_axes_say() {
         );
     }
     for roof in [
-        "FP64 33.0 TFLOP/s",
-        "FP32 66.1 TFLOP/s",
+        "FP64 33.1 TFLOP/s",
+        "FP32 66.2 TFLOP/s",
         "FP16 132 TFLOP/s",
         "Tensor BF16 1.06 PFLOP/s",
         "DRAM 4.81 TB/s",

@@ -38,16 +38,15 @@ fn roofs_are_those_of_an_h200() {
         json!([
             ["sweep", "fp64", "l2"],
             ["fma_chain", "fp32", "compute"],
-            ["fma_chain", "fp16", "l2"],
             ["bank_conflicts", "fp32", "compute"]
         ])
     );
     let sweep = |column: &str| points[0][column].as_f64().unwrap();
     // 132 SMs with 64 FP64 units, and 1,504 bytes in a cycle of DRAM.
-    assert_eq!(sweep("peak_flops_per_s"), 132.0 * 64.0 * 2.0 * 1_968_923_000.0);
+    assert_eq!(sweep("peak_flops_per_s"), 132.0 * 64.0 * 2.0 * 1_974_484_000.0);
     assert_eq!(sweep("dram_peak_bytes_per_s"), 1504.0 * 3_199_415_000.0);
     assert_eq!(sweep("flops"), 2.0 * 4096.0 * 4096.0);
-    assert_eq!((points[1]["roof_pct"].as_f64().unwrap() * 10.0).round(), 925.0);
+    assert_eq!((points[1]["roof_pct"].as_f64().unwrap() * 10.0).round(), 953.0);
 }
 
 #[test]

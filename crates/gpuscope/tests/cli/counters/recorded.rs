@@ -41,6 +41,25 @@ fn a_matrix_product_is_bound_by_its_tensor_cores() {
 }
 
 #[test]
+fn fp16_work_is_arithmetic_and_not_the_moves_that_borrow_its_instructions() {
+    let bench = Bench::with_profiles();
+    let points = bench.rows_of("report halves --table roofline");
+    assert_eq!(
+        columns(&points, &["short_name", "precision"]),
+        json!([["half_chain", "fp16"], ["no_halves", "fp64"], ["half_axpy", "fp16"], ["widen", "fp32"]])
+    );
+    assert_eq!(points[2]["flops"], 4 * 4224 * 256);
+    let busy = bench.rows_of("report halves --table sections --name half_chain");
+    let busy_pct = by(&busy, "figure", "value")["pipe_fp16_pct"].as_f64().unwrap();
+    assert!((points[0]["roof_pct"].as_f64().unwrap() - busy_pct).abs() < 1.0, "{busy_pct}");
+    // These profiles say nothing of the code.
+    for run in ["kernels", "kernels-collapsed"] {
+        let sweep = bench.rows_of(&format!("report {run} --table counters --name sweep"));
+        assert_eq!(sweep[0]["flops"], 2 * 4096 * 4096);
+    }
+}
+
+#[test]
 fn runs_that_profiled_more_or_fewer_launches_compare_by_all_launches() {
     let bench = Bench::with_profiles();
     let rows = bench.rows_of("diff train merged");

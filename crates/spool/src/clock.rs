@@ -2,7 +2,8 @@
 
 use std::sync::OnceLock;
 
-fn read_ns(clock: libc::clockid_t) -> i64 {
+#[inline]
+pub fn read_ns(clock: libc::clockid_t) -> i64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the pointer is to a live local.
     unsafe { libc::clock_gettime(clock, &mut time) };
@@ -20,7 +21,17 @@ fn unix_minus_monotonic_ns() -> i64 {
     (0..5).map(reading).min().map_or(0, |(_, offset_ns)| offset_ns)
 }
 
-pub fn now_ns() -> i64 {
+pub fn from_monotonic_ns(monotonic_ns: i64) -> i64 {
     static OFFSET_NS: OnceLock<i64> = OnceLock::new();
-    OFFSET_NS.get_or_init(unix_minus_monotonic_ns) + read_ns(libc::CLOCK_MONOTONIC)
+    OFFSET_NS.get_or_init(unix_minus_monotonic_ns) + monotonic_ns
+}
+
+#[inline]
+pub fn now_ns() -> i64 {
+    from_monotonic_ns(read_ns(libc::CLOCK_MONOTONIC))
+}
+
+/// What to add to a Unix time of about now. It is 0 until that clock is set.
+pub fn ahead_of_unix_ns() -> i64 {
+    from_monotonic_ns(0) - unix_minus_monotonic_ns()
 }

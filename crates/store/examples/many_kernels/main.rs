@@ -1,9 +1,11 @@
-//! `many_kernels FOLDER COUNT [host]` makes a recording of so many kernels, for `benchmarks/files.py`.
+//! `many_kernels FOLDER COUNT [host [RANKS]]` makes a recording of so many kernels, for the benchmarks.
 //!
 //! With `host`, it is like a training run: each kernel has its launch call and a shape of its own, and each step
-//! has a range and ends with a wait.
+//! has a range and ends with a wait. Several ranks share the kernels, four to a host, and are an MPI job.
 
-use std::path::PathBuf;
+mod job;
+
+use std::path::{Path, PathBuf};
 
 use gpuscope_model::Text;
 use gpuscope_model::events::{Call, Kernel, KernelName, Range, Shape, Work};
@@ -12,6 +14,7 @@ use gpuscope_store::manifest::Command;
 use gpuscope_store::{PartWriter, folder};
 
 const NAME_COUNT: u64 = 200;
+const RANKS_PER_HOST: u32 = 4;
 const START_NS: i64 = 1_800_000_000_000_000_000;
 
 fn shape(name_id: u32, is_whole: bool) -> Shape {
@@ -42,16 +45,13 @@ fn gpu() -> Device {
     }
 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let mut arguments = std::env::args().skip(1);
-    let root = PathBuf::from(arguments.next().ok_or("name a folder")?);
-    let count: u64 = arguments.next().ok_or("give a count")?.parse()?;
-    let has_host = arguments.next().is_some();
-    std::fs::create_dir(&root)?;
-    let mut part = PartWriter::new(&root, 0, ProcessId(1));
+fn write_rank(root: &Path, process: Process, count: u64, has_host: bool) -> gpuscope_store::Result<()> {
+    let seed = u64::from(process.rank) + 1;
+    let mut part = PartWriter::new(root, 0, ProcessId(seed));
+    let mut rank = process.rank_count.map(|count| job::Rank::new(process.rank, count, START_NS));
     let (mut kernels, mut calls, mut ranges) = (part.table(), part.table(), part.table());
     let [launch, wait, step] = ["cudaLaunchKernel", "cudaStreamSynchronize", "step"].map(Text::from);
-    let (mut host_ns, mut gpu_ns, mut step_ns, mut random) = (START_NS, START_NS, START_NS, 1u64);
+    let (mut host_ns, mut gpu_ns, mut step_ns, mut random) = (START_NS, START_NS, START_NS, seed);
     for index in 0..count {
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         let name_id = (index % NAME_COUNT) as u32;
@@ -85,9 +85,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             calls.push(call(launch_ns, call_ns, &launch))?;
         }
         if u64::from(name_id) + 1 == NAME_COUNT {
-            let end_ns = gpu_ns + 4000;
+            let mut end_ns = gpu_ns + 4000;
             if has_host {
                 calls.push(call(host_ns, end_ns - host_ns, &wait))?;
+                end_ns = rank.as_mut().map_or(end_ns, |rank| rank.end_step(end_ns, random));
                 let (duration_ns, name) = (Some(end_ns - step_ns), step.clone());
                 ranges.push(Range { start_ns: step_ns, duration_ns, thread: 1, name, ..Range::default() })?;
             }
@@ -103,7 +104,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         symbol: None,
     }))?;
     part.write_all([gpu()])?;
-    part.write_all([Process { exit_status: Some(0), ..Process::default() }])?;
-    part.commit()?;
+    rank.map_or(Ok(()), |rank| rank.write(&mut part))?;
+    part.write_all([process])?;
+    part.commit()
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let mut arguments = std::env::args().skip(1);
+    let root = PathBuf::from(arguments.next().ok_or("name a folder")?);
+    let count: u64 = arguments.next().ok_or("give a count")?.parse()?;
+    let has_host = arguments.next().is_some();
+    let rank_count: Option<u32> = arguments.next().map(|text| text.parse()).transpose()?;
+    std::fs::create_dir(&root)?;
+    let ranks = rank_count.unwrap_or(1);
+    for rank in 0..ranks {
+        let host = Some(format!("node{}", rank / RANKS_PER_HOST).into());
+        let (pid, start_ns, exit_status) = (Some(1), START_NS, Some(0));
+        let process = Process { host, pid, rank, rank_count, start_ns, exit_status, ..Process::default() };
+        write_rank(&root, process, count / u64::from(ranks), has_host)?;
+    }
     Ok(folder::complete(&root, START_NS, &[Command { ending: Some(Ending::Exit(0)), ..Command::default() }])?)
 }

@@ -1,0 +1,48 @@
+//! Measures the energy of a host that has ranks and no recorder.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::mpsc::{self, SyncSender};
+use std::time::{Duration, Instant};
+
+use gpuscope_model::launcher;
+use gpuscope_spool::host::HostEvent;
+use gpuscope_spool::machine;
+
+use crate::{clock, guest, process};
+
+/// The longest that the program's exit waits for the last reading.
+const EXIT_PATIENCE: Duration = Duration::from_millis(200);
+
+/// With the process whose thread it stops.
+static STOP: OnceLock<Option<(u32, SyncSender<()>)>> = OnceLock::new();
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+
+/// For processes that start MPI or CUDA, to which one more thread is nothing new.
+pub fn measure_energy() {
+    let start = || {
+        let (settings, host) = (process::settings()?, super::current()?);
+        let is_first = launcher::may_be_first_on_host(|name| std::env::var(name).ok());
+        (host.choice.energy && is_first && machine::host_name() != settings.recorder_host).then_some(())?;
+        let (gate, (stop, stopped)) = (settings.window.first_gate(), mpsc::sync_channel(1));
+        let tell = |news| _ = super::with_pen(|pen| pen.log(HostEvent::Energy(news)));
+        let measure = move || {
+            gpuscope_energy::measure(gate.earliest_ns..gate.deadline_ns, clock::now_ns, &stopped, tell);
+            HAS_ENDED.store(true, Release);
+        };
+        guest::spawn(measure).ok().map(|_| (host.pid, stop))
+    };
+    STOP.get_or_init(start);
+}
+
+pub fn finish() {
+    let Some((_, stop)) = STOP.get().and_then(Option::as_ref).filter(|(pid, _)| *pid == std::process::id())
+    else {
+        return;
+    };
+    let (_, start) = (stop.try_send(()), Instant::now());
+    while !HAS_ENDED.load(Acquire) && start.elapsed() < EXIT_PATIENCE {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}

@@ -1,0 +1,310 @@
+//! Counts what is read from and written to regular files, at the calls that reach the kernel.
+
+use std::ffi::c_int;
+use std::hash::BuildHasher;
+use std::io::Write;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
+
+use gpuscope_model::files::IoOperation::{self, Read, Sync};
+use gpuscope_model::files::SMALL_WRITE_BYTES;
+use gpuscope_spool::event::Event;
+use gpuscope_spool::host::{Gap, HostEvent, MAX_FILES};
+use gpuscope_spool::raw;
+use gpuscope_spool::settings::Settings;
+use gpuscope_spool::totals::{Key, Slot, files, thread};
+use rustc_hash::FxBuildHasher;
+
+use super::linking::{self, Call, Hook, LIBC, Stub, hook};
+use super::pen::{BUFFER_BYTES, Pen};
+use super::threads::{self, Thread};
+use crate::{clock, guest};
+
+/// Higher ones are looked up at each call.
+const DESCRIPTORS: usize = 1 << 16;
+const ENTRIES: usize = 2 * MAX_FILES;
+/// What a descriptor can be, beside the position of an entry plus one.
+const UNKNOWN: u32 = 0;
+const IGNORED: u32 = u32::MAX;
+const KERNELS_FOLDERS: [&str; 3] = ["/proc/", "/sys/", "/memfd:"];
+/// Every program reads its settings and libraries from these.
+const SYSTEMS_FOLDERS: [&str; 10] = [
+    "/etc/",
+    "/lib/",
+    "/lib64/",
+    "/bin/",
+    "/usr/bin/",
+    "/usr/lib/",
+    "/usr/lib64/",
+    "/usr/share/",
+    "/usr/local/lib/",
+    "/usr/local/share/",
+];
+
+/// A file, by the hash of its path.
+struct Entry {
+    hash: AtomicU64,
+    slot: AtomicPtr<Slot>,
+}
+
+pub struct Files {
+    descriptors: &'static [AtomicU32; DESCRIPTORS],
+    highest_descriptor: AtomicUsize,
+    /// The last stands for all files beyond the limit.
+    entries: &'static [Entry; ENTRIES + 1],
+    count: Mutex<usize>,
+    /// A nested recorder would count its own writes without end.
+    recording: Vec<u8>,
+}
+
+fn is_ignored(path: &[u8]) -> bool {
+    let is_in = |folder: &&str| path.starts_with(folder.as_bytes());
+    // Python reads thousands of these as it starts.
+    let is_module = path.ends_with(b".pyc");
+    is_module || !path.starts_with(b"/") || KERNELS_FOLDERS.iter().chain(&SYSTEMS_FOLDERS).any(is_in)
+}
+
+impl Files {
+    pub fn new(settings: &Settings) -> Option<Self> {
+        // SAFETY: zeros are valid atomics.
+        let (descriptors, entries) = unsafe { (&*super::zeroed()?, &*super::zeroed()?) };
+        let recording = settings.folder.clone().into_vec();
+        Some(Self { descriptors, highest_descriptor: 0.into(), entries, count: Mutex::new(0), recording })
+    }
+
+    fn forget(&self, descriptor: usize) {
+        // Storing without need would touch the page.
+        let known =
+            self.descriptors.get(descriptor as u32 as usize).filter(|known| known.load(Relaxed) != UNKNOWN);
+        known.inspect(|known| known.store(UNKNOWN, Relaxed));
+    }
+
+    fn position_of(&self, pen: &mut Pen, path: &[u8], room: &mut [u8]) -> Option<usize> {
+        let hash = FxBuildHasher.hash_one(path) | 1 << 63;
+        let mut count = self.count.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut positions = (hash as usize % ENTRIES..).map(|position| position % ENTRIES);
+        let found =
+            positions.find(|&position| [0, hash].contains(&self.entries[position].hash.load(Relaxed)))?;
+        let is_beyond = self.entries[found].hash.load(Relaxed) == 0 && *count >= MAX_FILES;
+        let position = if is_beyond { ENTRIES } else { found };
+        let (entry, file) = (&self.entries[position], position as u32);
+        if entry.hash.load(Relaxed) == 0 {
+            let event = Event::Host(HostEvent::File { file, path: (!is_beyond).then(|| path.into()) });
+            pen.made_log()?.append_through(&event, room, true).then_some(())?;
+            entry.slot.store(std::ptr::from_ref(pen.slot(Key::File { file })?).cast_mut(), Release);
+            entry.hash.store(hash, Relaxed);
+            *count += 1;
+        }
+        Some(position)
+    }
+
+    /// `None` if that cannot be told now.
+    fn identify(&self, thread: &Thread, descriptor: c_int) -> Option<u32> {
+        let status = raw::status_of(descriptor)?;
+        // The child of a `vfork` shares our memory, and not our descriptors.
+        (std::process::id() == thread.host.pid).then_some(())?;
+        if status.st_mode & libc::S_IFMT != libc::S_IFREG {
+            return Some(IGNORED);
+        }
+        thread.write(|pen| {
+            let mut link = [0; 48];
+            write!(&mut link[..], "/proc/thread-self/fd/{descriptor}").ok()?;
+            let buffer = pen.buffer.as_mut_ptr();
+            // SAFETY: the halves are apart, and the pen does not use its buffer while they live. The link ends with a zero.
+            let (path, room) = unsafe {
+                let (path, room) = std::slice::from_raw_parts_mut(buffer, BUFFER_BYTES)
+                    .split_at_mut(libc::PATH_MAX as usize);
+                let length = libc::syscall(
+                    libc::SYS_readlinkat,
+                    libc::AT_FDCWD,
+                    link.as_ptr(),
+                    path.as_mut_ptr(),
+                    path.len(),
+                );
+                (path.get(..length as usize).unwrap_or_default(), room)
+            };
+            let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+            let is_counted = !is_ignored(path) && !path.starts_with(&self.recording);
+            Some(
+                is_counted
+                    .then(|| self.position_of(pen, path, room))
+                    .flatten()
+                    .map_or(IGNORED, |position| position as u32 + 1),
+            )
+        })?
+    }
+
+    /// The position of its entry.
+    #[inline]
+    fn file_of(&self, descriptor: c_int) -> Option<u32> {
+        let known = self.descriptors.get(usize::try_from(descriptor).ok()?);
+        let mut found = known.map_or(UNKNOWN, |known| known.load(Acquire));
+        if found == UNKNOWN {
+            let host = super::current()?;
+            found = host.is_on(clock::now_ns()).then(|| self.identify(threads::current()?, descriptor))??;
+            self.highest_descriptor.fetch_max(descriptor as usize, Relaxed);
+            known.inspect(|known| known.store(found, Release));
+        }
+        (found != IGNORED).then(|| found - 1)
+    }
+}
+
+fn count(file: u32, operation: IoOperation, start_ns: i64, end_ns: i64, bytes: u64) -> Option<()> {
+    let (thread, duration_ns) = (threads::current()?, end_ns - start_ns);
+    // SAFETY: the pointer is null or to a slot, which is never unmapped.
+    let slot = unsafe { thread.host.files.entries[file as usize].slot.load(Acquire).as_ref() }?;
+    let firsts: &[usize] = match operation {
+        Read => &[files::READS],
+        IoOperation::Write if bytes < SMALL_WRITE_BYTES => &[files::WRITES, files::SMALL_WRITES],
+        IoOperation::Write => &[files::WRITES],
+        Sync => &[files::SYNCS],
+    };
+    for &first in firsts {
+        let amounts = [1, duration_ns as u64, bytes].into_iter().zip(first..);
+        amounts
+            .filter(|&(amount, _)| amount > 0)
+            .for_each(|(amount, position)| slot.add_shared(position, amount));
+    }
+    let totals = thread.totals()?;
+    if !thread.mpi.is_inside() {
+        totals.add(thread::IO_NS, duration_ns as u64);
+    }
+    let event = || HostEvent::IoCall { file, thread: thread.id(), start_ns, duration_ns, operation, bytes };
+    if !(thread.host.io_events.take(thread.host, end_ns)
+        && thread.write(|pen| pen.log(event())) == Some(true))
+    {
+        totals.add(thread::UNTRACED_IO_CALLS, 1);
+    }
+    Some(())
+}
+
+/// Where a function has a descriptor.
+#[derive(Clone, Copy)]
+enum At {
+    Argument(usize),
+    /// In the stream that is its first argument.
+    Stream,
+}
+
+/// A copy reads one file and writes another. Its time goes to the first that is counted.
+type Transfers = &'static [(At, IoOperation)];
+
+unsafe extern "C-unwind" fn transfer(hook: &Hook<Transfers>, call: Call) -> usize {
+    let arguments = call.registers();
+    let begun = guest::enter(|| {
+        let host = super::current().filter(|host| host.choice.files)?;
+        threads::known().is_none_or(|thread| !thread.mpi.is_busy_with_itself()).then_some(())?;
+        let file_of = |&(at, operation): &(At, IoOperation)| {
+            let descriptor = match at {
+                At::Argument(position) => arguments[position] as c_int,
+                // SAFETY: the C library passes an open stream.
+                At::Stream => unsafe { libc::fileno(arguments[0] as *mut libc::FILE) },
+            };
+            Some((host.files.file_of(descriptor)?, operation))
+        };
+        let files = [0, 1].map(|index| hook.data.get(index).and_then(file_of));
+        let start_ns = files.iter().any(Option::is_some).then(clock::now_ns)?;
+        host.is_on(start_ns).then_some((files, start_ns))
+    });
+    // SAFETY: the arguments are the program's.
+    let result = unsafe { hook.forward(call, arguments) };
+    if let Some((files, mut start_ns)) = begun {
+        guest::enter(|| {
+            let end_ns = clock::now_ns();
+            for (file, operation) in files.into_iter().flatten() {
+                let bytes = if operation == Sync {
+                    (result as c_int == 0).then_some(0)
+                } else {
+                    u64::try_from(result as i64).ok()
+                };
+                bytes.and_then(|bytes| {
+                    count(file, operation, std::mem::replace(&mut start_ns, end_ns), end_ns, bytes)
+                });
+            }
+        });
+    }
+    result
+}
+
+/// Which descriptor may mean another file from now on.
+#[derive(Clone, Copy)]
+enum Changed {
+    Closed(At),
+    /// Some libraries close by a bare system call.
+    Opened,
+    OpenedStream,
+    Any,
+}
+
+unsafe extern "C-unwind" fn change(hook: &Hook<Changed>, call: Call) -> usize {
+    let (arguments, files) = (call.registers(), super::current().map(|host| &host.files));
+    let forget = |descriptor: usize| files.into_iter().for_each(|files| files.forget(descriptor));
+    // SAFETY: it is an open stream of a file, for which `fileno` leaves `errno` alone.
+    let forget_stream = |stream: usize| forget(unsafe { libc::fileno(stream as *mut libc::FILE) } as usize);
+    // Afterwards, another thread may already have the number again.
+    match hook.data {
+        Changed::Closed(At::Argument(position)) => forget(arguments[position]),
+        Changed::Closed(At::Stream) => forget_stream(arguments[0]),
+        _ => {}
+    }
+    // SAFETY: the arguments are the program's.
+    let result = unsafe { hook.forward(call, arguments) };
+    match hook.data {
+        Changed::Opened => forget(result),
+        Changed::OpenedStream if result != 0 => forget_stream(result),
+        Changed::Any => {
+            (0..=files.map_or(0, |files| files.highest_descriptor.load(Relaxed)).min(DESCRIPTORS))
+                .for_each(forget)
+        }
+        _ => {}
+    }
+    result
+}
+
+macro_rules! hooks {
+    ($($way:ident $handler:ident: $type:ty = $data:expr => $($name:literal)+;)+) => {
+        &[$($(hook!($way $name, LIBC, $handler, $type, $data)),+),+]
+    };
+}
+
+const FIRST: At = At::Argument(0);
+
+pub static HOOKS: &[Stub] = hooks! {
+    exported transfer: Transfers = &[(FIRST, Read)] =>
+        "read" "pread" "pread64" "readv" "preadv" "preadv64" "preadv2" "preadv64v2" "__read_chk" "__pread_chk" "__pread64_chk";
+    exported transfer: Transfers = &[(FIRST, IoOperation::Write)] =>
+        "write" "pwrite" "pwrite64" "writev" "pwritev" "pwritev64" "pwritev2" "pwritev64v2";
+    exported transfer: Transfers = &[(FIRST, Sync)] => "fsync" "fdatasync";
+    exported transfer: Transfers = &[(FIRST, IoOperation::Write), (At::Argument(1), Read)] => "sendfile" "sendfile64";
+    exported transfer: Transfers = &[(At::Argument(2), IoOperation::Write), (FIRST, Read)] => "copy_file_range" "splice";
+    exported change: Changed = Changed::Closed(FIRST) => "close";
+    exported change: Changed = Changed::Opened => "open" "open64" "openat" "openat64" "creat" "creat64" "dup2" "dup3";
+    exported change: Changed = Changed::OpenedStream => "fopen" "fopen64" "freopen" "freopen64";
+    exported change: Changed = Changed::Any => "pclose" "close_range" "closefrom";
+};
+
+static STREAM_HOOKS: &[Stub] = hooks! {
+    hidden transfer: Transfers = &[(At::Stream, Read)] => "_IO_file_read";
+    hidden transfer: Transfers = &[(At::Stream, IoOperation::Write)] => "_IO_file_write";
+    hidden change: Changed = Changed::Closed(At::Stream) => "_IO_file_close";
+};
+
+/// glibc's streams reach the kernel through two tables of functions, and not through `read` and `write`. Taking those
+/// entries sees `fprintf`, `putc` and all the rest, and costs a buffered call nothing.
+pub fn watch_stdio() -> Result<(), Gap> {
+    const TABLE_WORDS: usize = 21;
+    for table in [c"_IO_file_jumps", c"_IO_wfile_jumps"] {
+        let table = linking::global(table).ok_or(Gap::Stdio)? as *mut usize;
+        for stub in STREAM_HOOKS {
+            let real = stub.next.find(0).ok_or(Gap::Stdio)?;
+            // SAFETY: the table has so many words, and the stub takes the place of the function that it calls.
+            unsafe {
+                let entry = (0..TABLE_WORDS).map(|index| table.add(index)).find(|entry| entry.read() == real);
+                linking::overwrite(entry.ok_or(Gap::Stdio)?, stub.address()).ok_or(Gap::Stdio)?;
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,97 @@
+//! What depends on the processor: 64-bit Arm.
+
+use std::arch::{asm, naked_asm};
+
+use gpuscope_unwind::Registers;
+
+use super::MAX_ARGUMENTS;
+
+/// `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`.
+pub const IMPORT_RELOCATIONS: [u32; 2] = [1025, 1026];
+
+/// The stack of a call that is under way: the frame pointer, the return address, and then all arguments.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Call(*const usize);
+
+impl Call {
+    #[inline]
+    fn word(self, index: usize) -> usize {
+        // SAFETY: only `enter` makes a call. Words beyond the real arguments are of the callers' frames.
+        unsafe { self.0.add(index).read_volatile() }
+    }
+
+    #[inline]
+    pub fn registers(self) -> [usize; 6] {
+        std::array::from_fn(|index| self.word(index + 2))
+    }
+
+    #[inline]
+    pub fn arguments(self) -> [usize; MAX_ARGUMENTS] {
+        std::array::from_fn(|index| self.word(index + 2))
+    }
+
+    #[inline]
+    pub fn return_address(self) -> usize {
+        self.word(1)
+    }
+
+    /// As they will be once it has returned.
+    #[inline]
+    pub fn callers_registers(self) -> Registers {
+        Registers { pc: self.word(1) as u64, sp: self.0 as u64 + 80, fp: self.word(0) as u64, lr: 0 }
+    }
+}
+
+macro_rules! stub {
+    ($hook:ident) => {
+        std::arch::naked_asm!("adrp x9, {0}", "add x9, x9, :lo12:{0}", "b {1}", sym $hook,
+            sym $crate::host::linking::machine::enter)
+    };
+}
+pub(crate) use stub;
+
+/// `x9` holds the hook.
+#[unsafe(naked)]
+pub unsafe extern "C" fn enter() {
+    naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-80]!",
+        ".cfi_def_cfa_offset 80",
+        ".cfi_offset x29, -80",
+        ".cfi_offset x30, -72",
+        "mov x29, sp",
+        "stp x0, x1, [sp, #16]",
+        "stp x2, x3, [sp, #32]",
+        "stp x4, x5, [sp, #48]",
+        "stp x6, x7, [sp, #64]",
+        "mov x0, x9",
+        "mov x1, sp",
+        "ldr x9, [x9]",
+        "blr x9",
+        "ldp x29, x30, [sp], #80",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+pub fn interrupted_registers(context: &libc::ucontext_t) -> Registers {
+    let state = &context.uc_mcontext;
+    Registers { pc: state.pc, sp: state.sp, fp: state.regs[29], lr: state.regs[30] }
+}
+
+/// # Safety
+/// `top` must be the aligned end of a stack that is not in use, and the body must not unwind.
+pub unsafe fn on_stack(top: *mut u8, mut body: &mut dyn FnMut()) {
+    extern "C" fn run(body: &mut &mut dyn FnMut()) {
+        body();
+    }
+    // SAFETY: the caller's promise. The call keeps `x20`, from which the stack pointer comes back.
+    unsafe {
+        asm!("mov x20, sp", "mov sp, x1", "bl {}", "mov sp, x20", sym run,
+            in("x0") &raw mut body, in("x1") top, out("x20") _, clobber_abi("C"));
+    }
+}

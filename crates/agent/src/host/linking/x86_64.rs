@@ -1,0 +1,94 @@
+//! What depends on the processor: x86-64.
+
+use std::arch::{asm, naked_asm};
+
+use gpuscope_unwind::Registers;
+
+use super::MAX_ARGUMENTS;
+
+/// `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
+pub const IMPORT_RELOCATIONS: [u32; 2] = [6, 7];
+
+/// The stack of a call that is under way: six arguments, the frame pointer, the return address and further arguments.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Call(*const usize);
+
+impl Call {
+    #[inline]
+    fn word(self, index: usize) -> usize {
+        // SAFETY: only `enter` makes a call. Words beyond the real arguments are of the callers' frames.
+        unsafe { self.0.add(index).read_volatile() }
+    }
+
+    #[inline]
+    pub fn registers(self) -> [usize; 6] {
+        std::array::from_fn(|index| self.word(index))
+    }
+
+    #[inline]
+    pub fn arguments(self) -> [usize; MAX_ARGUMENTS] {
+        std::array::from_fn(|index| self.word(if index < 6 { index } else { index + 2 }))
+    }
+
+    #[inline]
+    pub fn return_address(self) -> usize {
+        self.word(7)
+    }
+
+    /// As they will be once it has returned.
+    #[inline]
+    pub fn callers_registers(self) -> Registers {
+        Registers { pc: self.word(7) as u64, sp: self.0 as u64 + 64, fp: self.word(6) as u64, lr: 0 }
+    }
+}
+
+macro_rules! stub {
+    ($hook:ident) => {
+        std::arch::naked_asm!("lea r11, [rip + {}]", "jmp {}", sym $hook, sym $crate::host::linking::machine::enter)
+    };
+}
+pub(crate) use stub;
+
+/// `r11` holds the hook.
+#[unsafe(naked)]
+pub unsafe extern "C" fn enter() {
+    naked_asm!(
+        ".cfi_startproc",
+        "sub rsp, 56",
+        ".cfi_adjust_cfa_offset 56",
+        "mov [rsp], rdi",
+        "mov [rsp + 8], rsi",
+        "mov [rsp + 16], rdx",
+        "mov [rsp + 24], rcx",
+        "mov [rsp + 32], r8",
+        "mov [rsp + 40], r9",
+        "mov [rsp + 48], rbp",
+        "mov rdi, r11",
+        "mov rsi, rsp",
+        "call [r11]",
+        "add rsp, 56",
+        ".cfi_adjust_cfa_offset -56",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+pub fn interrupted_registers(context: &libc::ucontext_t) -> Registers {
+    let [pc, sp, fp] = [libc::REG_RIP, libc::REG_RSP, libc::REG_RBP]
+        .map(|name| context.uc_mcontext.gregs[name as usize] as u64);
+    Registers { pc, sp, fp, lr: 0 }
+}
+
+/// # Safety
+/// `top` must be the aligned end of a stack that is not in use, and the body must not unwind.
+pub unsafe fn on_stack(top: *mut u8, mut body: &mut dyn FnMut()) {
+    extern "C" fn run(body: &mut &mut dyn FnMut()) {
+        body();
+    }
+    // SAFETY: the caller's promise. The call keeps `r12`, from which the stack pointer comes back.
+    unsafe {
+        asm!("mov r12, rsp", "mov rsp, rsi", "call {}", "mov rsp, r12", sym run,
+            in("rdi") &raw mut body, in("rsi") top, out("r12") _, clobber_abi("C"));
+    }
+}

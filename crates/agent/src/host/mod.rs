@@ -1,0 +1,244 @@
+//! The host's side: CPU samples, MPI, OpenMP and files, in every process that has this library preloaded.
+//!
+//! Samples and files are recorded inside signal handlers, ours or the program's. So all that they reach calls no `malloc`,
+//! and takes a lock only through [`threads::Thread::write`], which a thread cannot enter twice.
+
+mod energy;
+mod files;
+mod linking;
+mod mpi;
+mod openmp;
+mod pen;
+mod sampler;
+mod signal;
+mod stacks;
+mod threads;
+
+use std::ffi::{c_char, c_int, c_void};
+use std::path::Path;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU32};
+use std::{env, ptr};
+
+use gpuscope_model::launcher;
+use gpuscope_spool::event::Event;
+use gpuscope_spool::home::Home;
+use gpuscope_spool::host::{Gap, Gate, HostEvent};
+use gpuscope_spool::log::{self, Frame, Side};
+use gpuscope_spool::raw::Map;
+use gpuscope_spool::settings::{self, HostChoice, Settings};
+use gpuscope_spool::{machine, totals};
+
+pub use self::energy::measure_energy;
+use self::pen::{Allowance, Pen};
+use crate::{guest, process};
+
+/// A forked child gets a new one.
+pub struct Host {
+    choice: HostChoice,
+    pid: u32,
+    /// The kernel clears it in a child, also in one that was made without the fork handlers.
+    is_current: &'static AtomicBool,
+    home: Home,
+    /// What the log begins with. It is made only once there is something to record, which spares scripts the cost.
+    opening: OnceLock<Frame>,
+    log: OnceLock<Option<log::Writer>>,
+    totals: totals::Writer,
+    is_open: AtomicBool,
+    earliest_ns: i64,
+    deadline_ns: AtomicI64,
+    last_id: AtomicU32,
+    threads: threads::Threads,
+    modules: stacks::Modules,
+    codes: stacks::python::Codes,
+    files: files::Files,
+    mpi_events: Allowance,
+    io_events: Allowance,
+    unsampled_ns: AtomicI64,
+}
+
+static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
+
+#[inline]
+fn current() -> Option<&'static Host> {
+    // SAFETY: the pointer is null or to a leaked host.
+    unsafe { HOST.load(Acquire).as_ref() }.filter(|host| host.is_current.load(Relaxed))
+}
+
+/// A value on pages of its own that is never freed.
+///
+/// # Safety
+/// Zeros must be a valid `T`.
+unsafe fn zeroed<T>() -> Option<&'static mut T> {
+    // SAFETY: the pages are aligned, large enough, and nobody else's.
+    unsafe { Map::zeroed(size_of::<T>()).ok()?.leak().cast::<T>().as_mut() }
+}
+
+impl Host {
+    fn new(settings: &Settings) -> Option<Self> {
+        let (start, gate) = (machine::describe_self(), settings.window.first_gate());
+        // SAFETY: zeros are `false`, and the advice is for a page that holds nothing else.
+        let is_current = unsafe {
+            let flag = zeroed::<AtomicBool>()?;
+            libc::syscall(libc::SYS_madvise, flag.as_ptr(), 1usize, libc::MADV_WIPEONFORK);
+            flag
+        };
+        is_current.store(true, Relaxed);
+        let (pid, home) = (start.pid, Home::new(Path::new(&settings.folder), Side::Host, start));
+        Some(Self {
+            choice: settings.host,
+            pid,
+            is_current,
+            totals: home.totals(),
+            home,
+            opening: OnceLock::new(),
+            log: OnceLock::new(),
+            is_open: gate.is_open.into(),
+            earliest_ns: gate.earliest_ns,
+            deadline_ns: gate.deadline_ns.into(),
+            last_id: AtomicU32::new(0),
+            threads: threads::Threads::default(),
+            modules: stacks::Modules::new()?,
+            codes: stacks::python::Codes::new()?,
+            files: files::Files::new(settings)?,
+            mpi_events: Allowance::default(),
+            io_events: Allowance::default(),
+            unsampled_ns: AtomicI64::new(0),
+        })
+    }
+
+    /// Whether what starts now is wanted.
+    #[inline]
+    fn is_on(&self, now_ns: i64) -> bool {
+        self.is_open.load(Relaxed) && (self.earliest_ns..self.deadline_ns.load(Relaxed)).contains(&now_ns)
+    }
+
+    /// For units and sites. Never 0.
+    fn new_id(&self) -> u32 {
+        self.last_id.fetch_add(1, Relaxed) + 1
+    }
+
+    fn log_if_made(&self) -> Option<&log::Writer> {
+        self.log.get()?.as_ref()
+    }
+}
+
+/// In a new process, and again in each forked child.
+fn begin(settings: &Settings, gaps: &[Gap]) -> Option<()> {
+    let host: &'static Host = Box::leak(Box::new(Host::new(settings)?));
+    let thread = host.threads.claim(host)?;
+    let sampling = thread.begin();
+    let watching = HostEvent::Watching {
+        choice: host.choice,
+        gate: settings.window.first_gate(),
+        cpu_model: machine::cpu_model().to_vec().into(),
+    };
+    let sampling = sampling.map(|outcome| outcome.map_or_else(HostEvent::Gap, HostEvent::Sampler));
+    let events = [watching].into_iter().chain(sampling).chain(gaps.iter().cloned().map(HostEvent::Gap));
+    let _ = host.opening.set(Frame::of(events.map(Event::Host)));
+    HOST.store(ptr::from_ref(host).cast_mut(), Release);
+    Some(())
+}
+
+/// What could not be prepared.
+static GAPS: OnceLock<Vec<Gap>> = OnceLock::new();
+
+fn prepare() -> Option<()> {
+    linking::prepare();
+    let is_preloaded = env::var_os("LD_PRELOAD")?.to_string_lossy().contains(settings::AGENT_FILE_PREFIX);
+    let settings = process::settings().filter(|settings| is_preloaded && settings.host.needs_preload())?;
+    let program = env::current_exe().unwrap_or_default();
+    if launcher::is_launcher(&program.file_name().unwrap_or_default().to_string_lossy()) {
+        return None;
+    }
+    threads::prepare()?;
+    let stdio = settings.host.files.then(files::watch_stdio).and_then(Result::err);
+    let python = stacks::prepare().err();
+    if settings.host.sample_period_ns.is_some() {
+        signal::install();
+    }
+    begin(settings, GAPS.get_or_init(|| stdio.into_iter().chain(python).collect()))?;
+    // SAFETY: the handlers are functions of this library, which is never unloaded.
+    unsafe {
+        libc::pthread_atfork(None, None, Some(after_fork_in_child));
+        process::on_exit(at_exit, ptr::null_mut());
+    }
+    Some(())
+}
+
+/// The loader calls it last of all libraries', so a library that starts a thread before that brings it forward.
+extern "C" fn start() {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    if !HAS_STARTED.swap(true, Relaxed) {
+        guest::enter(prepare);
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = start;
+
+/// AddressSanitizer refuses to start behind another preloaded library, in case that wraps `malloc`. This one does not.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
+extern "C" fn after_fork_in_child() {
+    guest::enter(|| {
+        current().inspect(|parent| parent.is_current.store(false, Relaxed));
+        begin(process::settings()?, GAPS.get()?)
+    });
+}
+
+/// `exit` may come from a signal handler.
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    guest::enter(|| {
+        let host = current().filter(|host| host.pid == std::process::id())?;
+        energy::finish();
+        with_pen(|pen| host.threads.running().for_each(|thread| sampler::account_for(thread, pen)));
+        let log = host.log_if_made()?;
+        log.note_seen(crate::clock::now_ns());
+        log.note_exit(status as u8);
+        Some(())
+    });
+}
+
+fn with_pen<T>(body: impl FnOnce(&mut Pen) -> T) -> Option<T> {
+    threads::current()?.write(body)
+}
+
+/// The folder, made now if need be. `None` if the host's side is not watched.
+pub fn spool() -> Option<&'static Path> {
+    with_pen(|pen| pen.made_log().is_some())?.then_some(&current()?.home.spool)
+}
+
+pub fn set_gate(time_ns: i64, gate: Gate) {
+    with_pen(|pen| {
+        let was_open = pen.host.is_open.swap(gate.is_open, Relaxed);
+        if (was_open, pen.host.deadline_ns.swap(gate.deadline_ns, Relaxed))
+            != (gate.is_open, gate.deadline_ns)
+        {
+            pen.log(HostEvent::Gate { time_ns, gate });
+        }
+    });
+}
+
+pub fn restart(time_ns: i64) {
+    with_pen(|pen| {
+        let event = HostEvent::Restarted { time_ns, totals: pen.host.totals.values() };
+        pen.made_log().map(|log| log.append(&Event::Host(event)))
+    });
+}
+
+fn note(gap: Gap) {
+    with_pen(|pen| pen.log(HostEvent::Gap(gap)));
+}
+
+/// The thread may have been writing when it panicked.
+pub fn note_panic(text: String) {
+    current()
+        .and_then(Host::log_if_made)
+        .inspect(|log| log.append(&Event::Host(HostEvent::Gap(Gap::Panic(text)))));
+}

@@ -1,0 +1,195 @@
+//! Who is in a communicator, as ranks of the world. Nothing here communicates, since other ranks may have no agent.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::library::{Handle, Interface};
+use crate::host::linking;
+
+/// Translating a rank can take a search of the world, so a communicator is known by at most this many members.
+const NAMING_MEMBERS: usize = 64;
+/// In place of a rank plus one.
+const UNTRANSLATED: u32 = 0;
+const OUTSIDE: u32 = u32::MAX;
+
+pub struct World {
+    group: Handle,
+    pub rank: u32,
+    pub size: u32,
+}
+
+static WORLD: OnceLock<World> = OnceLock::new();
+
+/// `None` before `MPI_Init`, and for a program that has only sessions.
+///
+/// # Safety
+/// Unless it has been found before, MPI must not have been finalized.
+pub unsafe fn world(mpi: &Interface) -> Option<&'static World> {
+    // SAFETY: the first call may be made at any time, and then the world is live.
+    WORLD.get().or_else(|| unsafe {
+        let mut is_initialized = 0i32;
+        linking::call_with(mpi.initialized, [&raw mut is_initialized as usize]);
+        (is_initialized != 0).then_some(())?;
+        let found = World {
+            group: mpi.comm_group.of(mpi.world)?,
+            rank: mpi.comm_rank.of(mpi.world)?,
+            size: mpi.comm_size.of(mpi.world)?,
+        };
+        Some(WORLD.get_or_init(|| found))
+    })
+}
+
+pub struct Communicator {
+    mpi: &'static Interface,
+    /// Of the ranks that messages go to. It is ours, and so outlives the program's handle.
+    group: Handle,
+    world_ranks: Box<[AtomicU32]>,
+    is_world: bool,
+    pub is_inter: bool,
+    pub rank: usize,
+    pub size: usize,
+    /// The name of its set of ranks, and how many blocking collectives they have made.
+    sequence: OnceLock<Option<(u64, &'static AtomicU64)>>,
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        // SAFETY: the group is ours. Communicators are dropped only around calls of the program, so MPI still runs.
+        unsafe { linking::call_with(self.mpi.group_free, [&raw mut self.group as usize]) };
+    }
+}
+
+impl Communicator {
+    /// # Safety
+    /// The handle must be live.
+    unsafe fn new(mpi: &'static Interface, handle: Handle) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_inter = mpi.comm_test_inter.of::<i32>(handle)? != 0;
+            let group = if is_inter { mpi.comm_remote_group } else { mpi.comm_group }.of(handle)?;
+            let world_ranks =
+                (0..mpi.group_size.of::<u32>(group)?).map(|_| AtomicU32::new(UNTRANSLATED)).collect();
+            let (rank, size) = (mpi.comm_rank.of(handle)?, mpi.comm_size.of(handle)?);
+            Some(Self {
+                mpi,
+                group,
+                world_ranks,
+                is_world: handle == mpi.world,
+                is_inter,
+                rank,
+                size,
+                sequence: OnceLock::new(),
+            })
+        }
+    }
+
+    /// How many ranks messages can go to.
+    pub fn peers(&self) -> usize {
+        self.world_ranks.len()
+    }
+
+    #[inline]
+    pub fn world_rank(&self, rank: i32) -> Option<u32> {
+        let known = self.world_ranks.get(usize::try_from(rank).ok()?)?;
+        if self.is_world {
+            return Some(rank as u32);
+        }
+        if known.load(Relaxed) == UNTRANSLATED {
+            let mut found = -1i32;
+            // SAFETY: both groups are live, the rank is in the first, and the pointers are to live locals.
+            unsafe {
+                let arguments = [
+                    self.group,
+                    1,
+                    &raw const rank as usize,
+                    world(self.mpi)?.group,
+                    &raw mut found as usize,
+                ];
+                linking::call_with(self.mpi.group_translate_ranks, arguments);
+            }
+            known.store(u32::try_from(found).map_or(OUTSIDE, |rank| rank + 1), Relaxed);
+        }
+        Some(known.load(Relaxed)).filter(|&known| known != OUTSIDE).map(|known| known - 1)
+    }
+
+    /// Communicators of the same ranks share a sequence: a program that used them in differing orders could deadlock.
+    #[inline]
+    pub fn next_instance(&self) -> Option<(u64, u32, u64)> {
+        static SEQUENCES: Mutex<FxHashMap<u64, &AtomicU64>> =
+            Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+        let find = || {
+            let members = (0..self.size)
+                .step_by(self.size.div_ceil(NAMING_MEMBERS))
+                .map(|rank| self.world_rank(rank as i32));
+            // 48 bits are exact as a JSON number.
+            let name = FxBuildHasher.hash_one((self.size, members.collect::<Option<Vec<_>>>()?)) >> 16;
+            let mut sequences = SEQUENCES.lock().unwrap_or_else(PoisonError::into_inner);
+            Some((name, *sequences.entry(name).or_insert_with(|| Box::leak(Box::default()))))
+        };
+        let (name, count) = (*self.sequence.get_or_init(|| (!self.is_inter).then(find)?))?;
+        Some((name, self.size as u32, count.fetch_add(1, Relaxed)))
+    }
+}
+
+type ByHandle = FxHashMap<Handle, Arc<Communicator>>;
+
+static ALL: Mutex<ByHandle> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+static FREED: AtomicU64 = AtomicU64::new(0);
+
+/// Before the program frees it, since the handle is soon used again.
+pub fn forget(handle: Handle) {
+    let forgotten = ALL.lock().unwrap_or_else(PoisonError::into_inner).remove(&handle);
+    forgotten.inspect(|_| _ = FREED.fetch_add(1, Release));
+}
+
+/// Those that one thread has used, so that it needs no lock.
+#[derive(Default)]
+pub struct Communicators {
+    known: ByHandle,
+    freed: u64,
+    /// With its handle and `freed`. Most calls are on the communicator of the one before.
+    last: Option<((Handle, u64), Arc<Communicator>)>,
+}
+
+impl Communicators {
+    /// # Safety
+    /// The handle must be live.
+    #[inline(always)]
+    pub unsafe fn get(&mut self, mpi: &'static Interface, argument: usize) -> Option<&Arc<Communicator>> {
+        let key = (mpi.abi.handle(argument), FREED.load(Acquire));
+        if self.last.as_ref().is_none_or(|last| last.0 != key) {
+            // SAFETY: the caller's promise.
+            self.last = Some((key, unsafe { self.look_up(mpi, key) }?.clone()));
+        }
+        self.last.as_ref().map(|last| &last.1)
+    }
+
+    /// # Safety
+    /// The handle must be live.
+    unsafe fn look_up(
+        &mut self,
+        mpi: &'static Interface,
+        (handle, freed): (Handle, u64),
+    ) -> Option<&Arc<Communicator>> {
+        use std::collections::hash_map::Entry::{Occupied, Vacant};
+        if std::mem::replace(&mut self.freed, freed) != freed {
+            self.known.clear();
+        }
+        Some(match self.known.entry(handle) {
+            Occupied(known) => known.into_mut(),
+            Vacant(unknown) => {
+                unknown.insert(match ALL.lock().unwrap_or_else(PoisonError::into_inner).entry(handle) {
+                    Occupied(known) => known.get().clone(),
+                    Vacant(unknown) => {
+                        // SAFETY: the caller's promise.
+                        unknown.insert(Arc::new(unsafe { Communicator::new(mpi, handle) }?)).clone()
+                    }
+                })
+            }
+        })
+    }
+}

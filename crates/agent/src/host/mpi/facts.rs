@@ -1,0 +1,329 @@
+//! What a call did: to whom it sent how much, and from whom it received.
+
+use gpuscope_model::mpi::MpiKind;
+use gpuscope_spool::host::MpiFacts;
+use gpuscope_spool::totals::{Key, Slot, calls};
+use rustc_hash::FxHashMap;
+
+use super::communicators::{self, Communicator, Communicators};
+use super::functions::{Completed, Function, Leaves, Shape};
+use super::library::{Handle, Interface, Received, Status, UNDEFINED};
+use super::requests::{self, Request, Sender};
+use super::sizes::Arguments;
+use crate::host::linking::MAX_ARGUMENTS;
+use crate::host::threads::Thread;
+
+/// More requests than this in one call are taken for a mistake of the program, which MPI is left to report.
+const MAX_REQUESTS: usize = 1 << 24;
+
+#[derive(Default)]
+pub struct Outcome {
+    pub facts: MpiFacts,
+    /// The bytes are of what it sent.
+    pub has_sent: bool,
+    /// A test or probe that found nothing.
+    pub is_idle: bool,
+}
+
+/// What one thread needs for this.
+#[derive(Default)]
+pub struct Observer {
+    communicators: Communicators,
+    messages: FxHashMap<Option<u32>, Option<&'static Slot>>,
+    /// In place of those that the program ignores.
+    statuses: Vec<Status>,
+    /// The requests as they were before the call, with the ticket of then.
+    handles: Vec<Handle>,
+    ticket: Option<u64>,
+}
+
+/// Also inside another call, from which a library's callback can free its own communicators.
+///
+/// # Safety
+/// The arguments must be those of a call of that shape.
+#[inline]
+pub unsafe fn forget_freed(mpi: &Interface, shape: Shape, words: &[usize; MAX_ARGUMENTS]) {
+    // SAFETY: the caller's promise.
+    let handle = || (words[0] != 0).then(|| unsafe { mpi.abi.handle_in(words[0], 0) });
+    match shape {
+        Shape::FreeCommunicator => handle().into_iter().for_each(communicators::forget),
+        Shape::FreeRequest => drop(handle().and_then(|handle| requests::all().remove(handle))),
+        _ => {}
+    }
+}
+
+/// What a call is counted in, while the recording is on.
+#[derive(Clone, Copy)]
+pub struct Counting<'a> {
+    pub thread: &'a Thread,
+    /// Where a receive's bytes go when it completes.
+    pub later_totals: Option<&'static Slot>,
+}
+
+impl Observer {
+    /// Keeps what the call will overwrite, and has it fill in statuses.
+    ///
+    /// # Safety
+    /// The arguments must be those of a call of that shape.
+    #[inline]
+    pub unsafe fn before(
+        &mut self,
+        mpi: &Interface,
+        shape: Shape,
+        words: &mut [usize; MAX_ARGUMENTS],
+    ) -> Option<()> {
+        let (position, count) = match shape {
+            Shape::Receive { leaves: Leaves::Status(status), .. }
+            | Shape::ReceiveMessage(Leaves::Status(status))
+            | Shape::SendReceive { status: Some(status), .. }
+            | Shape::Probe { status, .. } => (status, 1),
+            Shape::Complete { which, statuses, .. } => {
+                self.ticket = None;
+                let (array, count) = if let Completed::One = which {
+                    (words[0], 1)
+                } else {
+                    (words[1], words[0] as u32 as usize)
+                };
+                self.ticket = Some(requests::ticket().filter(|_| array != 0 && count <= MAX_REQUESTS)?);
+                self.handles.clear();
+                // SAFETY: the caller's promise.
+                self.handles.extend((0..count).map(|index| unsafe { mpi.abi.handle_in(array, index) }));
+                (statuses, if let Completed::Any = which { 1 } else { count })
+            }
+            _ => return None,
+        };
+        if words[position] == mpi.abi.status_ignore {
+            self.statuses.resize(self.statuses.len().max(count).max(1), Status::default());
+            words[position] = self.statuses.as_mut_ptr() as usize;
+        }
+        Some(())
+    }
+
+    /// A failed wait may have completed any of them.
+    pub fn after_failure(&mut self, shape: Shape) {
+        if let (Shape::Complete { .. }, Some(ticket)) = (shape, self.ticket) {
+            self.handles.iter().for_each(|&handle| drop(requests::all().complete(handle, ticket)));
+        }
+    }
+
+    #[inline(always)]
+    fn communicator(
+        &mut self,
+        arguments: &Arguments,
+        position: usize,
+    ) -> Option<&std::sync::Arc<Communicator>> {
+        // SAFETY: the call has succeeded with it.
+        unsafe { self.communicators.get(arguments.mpi, arguments.word(position)) }
+    }
+
+    /// Where to and the bytes, or within `None` for `MPI_PROC_NULL`.
+    #[inline(always)]
+    fn message(
+        &mut self,
+        arguments: &Arguments,
+        count: usize,
+        communicator: usize,
+    ) -> Option<Option<(Option<u32>, u64)>> {
+        let rank = arguments.int(count + 2);
+        if rank == arguments.mpi.abi.proc_null {
+            return Some(None);
+        }
+        let bytes = if count == 1 { arguments.bytes(count) } else { arguments.partitioned_bytes() }?;
+        Some(Some((self.communicator(arguments, communicator)?.world_rank(rank), bytes)))
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        message: Option<(Option<u32>, u64)>,
+        counting: Option<Counting>,
+        outcome: &mut Outcome,
+    ) {
+        let all_bytes = outcome.facts.bytes.get_or_insert(0);
+        let Some(((destination, bytes), Counting { thread, .. })) = message.zip(counting) else { return };
+        (*all_bytes, outcome.facts.destination, outcome.has_sent) =
+            (all_bytes.saturating_add(bytes), destination, true);
+        let add = || thread.write(|pen| pen.slot(Key::Messages { destination }))?;
+        if let Some(totals) = self.messages.entry(destination).or_insert_with(add) {
+            totals.add(calls::COUNT, 1);
+            totals.add(calls::BYTES, bytes);
+        }
+    }
+
+    #[inline(always)]
+    fn receive(
+        &mut self,
+        arguments: &Arguments,
+        source: Option<usize>,
+        leaves: Leaves,
+        counting: Option<Counting>,
+    ) -> Option<MpiFacts> {
+        let among = source.and_then(|source| self.communicator(arguments, source + 2));
+        let request = match leaves {
+            Leaves::Status(status) => {
+                let Received { source, tag, bytes } = status_of(arguments, status, 0);
+                let source = among.and_then(|among| among.world_rank(source));
+                return Some(MpiFacts {
+                    bytes: Some(bytes),
+                    tag: Some(tag).filter(|&tag| tag >= 0),
+                    source,
+                    ..MpiFacts::default()
+                });
+            }
+            Leaves::Request(request) | Leaves::Persistent(request) => arguments.handle_in(request, 0),
+        };
+        let sender = match source.map(|source| arguments.int(source)).zip(among) {
+            // All such requests can be one and the same.
+            Some((rank, _)) if rank == arguments.mpi.abi.proc_null => return None,
+            Some((rank, among)) if rank == arguments.mpi.abi.any_source => Sender::Any(among.clone()),
+            known => Sender::Known(known.and_then(|(rank, among)| among.world_rank(rank))),
+        };
+        let (totals, is_persistent) =
+            (counting.and_then(|counting| counting.later_totals), matches!(leaves, Leaves::Persistent(_)));
+        requests::all().add(request, Request::Receive { totals, sender, is_persistent });
+        None
+    }
+
+    fn complete(
+        &mut self,
+        arguments: &Arguments,
+        which: Completed,
+        statuses: usize,
+        outcome: &mut Outcome,
+    ) -> Option<()> {
+        let count = match which {
+            Completed::One | Completed::All => self.handles.len(),
+            Completed::Any => usize::from(arguments.int_in(2, 0) != UNDEFINED),
+            Completed::Some => arguments.int_in(2, 0).max(0) as usize,
+        };
+        outcome.is_idle = count == 0 && matches!(which, Completed::Some);
+        let ticket = self.ticket.filter(|_| count > 0)?;
+        let mut requests = requests::all();
+        for nth in 0..count {
+            let index = match which {
+                Completed::One | Completed::All => nth,
+                Completed::Any => arguments.int_in(2, 0) as usize,
+                Completed::Some => arguments.int_in(3, nth) as usize,
+            };
+            let Some(Request::Receive { totals, sender, .. }) =
+                requests.complete(*self.handles.get(index)?, ticket)
+            else {
+                continue;
+            };
+            let received = status_of(arguments, statuses, nth);
+            // A persistent request that was not started gives an empty status.
+            if received.source >= 0 {
+                totals.inspect(|totals| totals.add_shared(calls::BYTES, received.bytes));
+                outcome.facts.source = match sender {
+                    Sender::Known(rank) => rank,
+                    Sender::Any(among) => among.world_rank(received.source),
+                };
+            }
+        }
+        Some(())
+    }
+
+    fn start(&mut self, request: Handle, counting: Option<Counting>, outcome: &mut Outcome) {
+        let known = requests::all().get(request).cloned();
+        match known {
+            Some(Request::PersistentSend(message)) => self.send(message, counting, outcome),
+            Some(Request::PersistentCollective(Some(bytes))) => {
+                outcome.facts.bytes = Some(outcome.facts.bytes.unwrap_or(0).saturating_add(bytes))
+            }
+            _ => {}
+        }
+    }
+
+    /// It is called outside the recording's windows too, where `counting` is `None`, to keep track.
+    #[inline]
+    pub fn after(
+        &mut self,
+        function: &Function,
+        arguments: &Arguments,
+        counting: Option<Counting>,
+        outcome: &mut Outcome,
+    ) -> Option<()> {
+        let is_unset = |flag: Option<usize>| flag.is_some_and(|flag| arguments.int_in(flag, 0) == 0);
+        match function.shape {
+            Shape::Plain | Shape::Init | Shape::FreeCommunicator | Shape::FreeRequest => {}
+            Shape::Send { count, persistent: Some(request) } => {
+                let message = self.message(arguments, count, count + 4)?;
+                requests::all().add(arguments.handle_in(request, 0), Request::PersistentSend(message));
+            }
+            Shape::Send { count, persistent: None } => {
+                let message = self.message(arguments, count, count + 4)?;
+                self.send(message, counting, outcome);
+                outcome.facts.tag = Some(arguments.int(count + 3));
+            }
+            Shape::Receive { source, leaves } => {
+                outcome.facts = self.receive(arguments, Some(source), leaves, counting)?
+            }
+            Shape::ReceiveMessage(leaves) => {
+                outcome.facts = self.receive(arguments, None, leaves, counting)?
+            }
+            Shape::SendReceive { source, status } => {
+                let message = self.message(arguments, 1, source + 2)?;
+                self.send(message, counting, outcome);
+                outcome.facts.tag = Some(arguments.int(4));
+                outcome.facts.source =
+                    self.receive(arguments, Some(source), Leaves::Status(status?), counting)?.source;
+            }
+            Shape::Probe { flag, .. } | Shape::Complete { flag, .. } if is_unset(flag) => {
+                outcome.is_idle = true
+            }
+            Shape::Probe { status, .. } => {
+                outcome.facts = MpiFacts {
+                    bytes: None,
+                    ..self.receive(arguments, Some(0), Leaves::Status(status), counting)?
+                }
+            }
+            Shape::Complete { which, statuses, .. } => self.complete(arguments, which, statuses, outcome)?,
+            Shape::Start => self.start(arguments.handle_in(0, 0), counting, outcome),
+            Shape::StartAll => (0..arguments.int(0).max(0) as usize)
+                .for_each(|index| self.start(arguments.handle_in(1, index), counting, outcome)),
+            Shape::Collective { payload, communicator, has_root } => {
+                let (among, root) = (
+                    self.communicator(arguments, communicator)?,
+                    has_root.then(|| arguments.int(communicator - 1)),
+                );
+                let bytes = arguments.collective_bytes(payload, among, root);
+                if function.kind == MpiKind::Management {
+                    // Its request follows the communicator and an `MPI_Info`.
+                    requests::all()
+                        .add(arguments.handle_in(communicator + 2, 0), Request::PersistentCollective(bytes));
+                    return None;
+                }
+                let instance = (function.kind != MpiKind::NonblockingCollective)
+                    .then(|| among.next_instance())
+                    .flatten();
+                outcome.facts = MpiFacts {
+                    bytes,
+                    root: root.and_then(|root| among.world_rank(root)),
+                    instance,
+                    ..MpiFacts::default()
+                };
+                outcome.has_sent = bytes.is_some();
+            }
+            Shape::OneSided { data_type, .. }
+                if arguments.int(data_type + 1) == arguments.mpi.abi.proc_null =>
+            {
+                outcome.facts.bytes = Some(0)
+            }
+            Shape::OneSided { count, data_type } => {
+                outcome.facts.bytes = count.map_or_else(
+                    || arguments.bytes_of(1, arguments.word(data_type)),
+                    |count| arguments.bytes(count),
+                );
+                outcome.has_sent = true;
+            }
+            Shape::File { count } => outcome.facts.bytes = arguments.bytes(count),
+        }
+        Some(())
+    }
+}
+
+#[inline]
+fn status_of(arguments: &Arguments, position: usize, index: usize) -> Received {
+    // SAFETY: the call has succeeded and filled it in, and `before` saw to it that there was one.
+    unsafe { arguments.mpi.abi.status_in(arguments.word(position), index) }
+}

@@ -1,0 +1,167 @@
+//! Times and counts MPI calls, for Open MPI and the MPICH family alike. What a call does inside is not counted again.
+
+mod communicators;
+mod facts;
+mod functions;
+mod library;
+mod requests;
+mod sites;
+mod sizes;
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gpuscope_model::mpi::MpiKind;
+use gpuscope_spool::host::{Gap, HostEvent};
+use gpuscope_spool::totals::{Slot, calls, thread};
+
+use self::facts::{Counting, Observer, Outcome};
+use self::functions::{Function, Leaves, Shape};
+use self::library::Library;
+use self::sites::Sites;
+use self::sizes::Arguments;
+use super::linking::{self, Call, Hook, MAX_ARGUMENTS};
+use super::threads::{self, Thread};
+use crate::{clock, guest};
+
+/// What a program gets that found our symbol and has no MPI. It is `MPI_ERR_OTHER` in one family, and an error in both.
+const ERROR: usize = 16;
+
+#[derive(Default)]
+pub struct State {
+    /// The stack pointer of the call that the thread is in, or 0. An exception can leave it set, so a call
+    /// counts as nested only if it is further down.
+    outer_call: Cell<u64>,
+    is_file_call: Cell<bool>,
+    sites: RefCell<Sites>,
+    observer: RefCell<Observer>,
+}
+
+impl State {
+    pub fn is_inside(&self) -> bool {
+        self.outer_call.get() != 0
+    }
+
+    /// Whether any files that it touches now are MPI's own: settings, and segments of shared memory.
+    pub fn is_busy_with_itself(&self) -> bool {
+        self.is_inside() && !self.is_file_call.get()
+    }
+
+    pub fn leave(&self) {
+        self.outer_call.set(0);
+    }
+}
+
+/// Logs the library and the rank, once MPI has started.
+fn announce(thread: &Thread, library: &Library) {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    if IS_DONE.load(Ordering::Relaxed) {
+        return;
+    }
+    // SAFETY: this comes before the first call of `MPI_Finalize` is forwarded.
+    let world = library.interface.as_ref().map(|mpi| unsafe { communicators::world(mpi) });
+    if !matches!(world, Some(None)) && !IS_DONE.swap(true, Ordering::Relaxed) {
+        thread.write(|pen| {
+            pen.log(HostEvent::MpiStarted {
+                library: library.name.as_str().into(),
+                world: world.flatten().map(|world| (world.rank, world.size)),
+            });
+            world.is_none().then(|| pen.log(HostEvent::Gap(Gap::MpiAbi)));
+            super::sampler::log_state(thread, pen);
+        });
+        super::measure_energy();
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Begun {
+    thread: &'static Thread,
+    totals: &'static Slot,
+    site: usize,
+    start_ns: i64,
+}
+
+#[inline]
+fn begin(function: &Function, call: Call, words: &mut [usize; MAX_ARGUMENTS]) -> Option<Begun> {
+    let thread = threads::current().filter(|thread| thread.host.choice.mpi)?;
+    let (state, stack_pointer) = (&thread.mpi, call.callers_registers().sp);
+    let is_nested = stack_pointer < state.outer_call.get();
+    let mut sites = state.sites.try_borrow_mut().ok();
+    let site = if is_nested { None } else { Some(sites.as_mut()?.of(thread, function, call)?) };
+    // SAFETY: they are the arguments of this function.
+    Library::interface().inspect(|mpi| unsafe { facts::forget_freed(mpi, function.shape, words) });
+    let (site, totals) = (site?, thread.totals()?);
+    if let Some(mpi) = Library::interface() {
+        // SAFETY: as above.
+        unsafe { state.observer.try_borrow_mut().ok()?.before(mpi, function.shape, words) };
+    }
+    state.outer_call.set(stack_pointer);
+    state.is_file_call.set(function.kind == MpiKind::File);
+    let start_ns = clock::now_ns();
+    totals.set(thread::ID, thread.id().into());
+    totals.set(thread::OPEN_SINCE_NS, start_ns as u64);
+    totals.set(thread::OPEN_SITE, sites?.all[site].id.into());
+    Some(Begun { thread, totals, site, start_ns })
+}
+
+#[inline]
+fn finish(
+    function: &Function,
+    begun: &Begun,
+    words: &[usize; MAX_ARGUMENTS],
+    has_succeeded: bool,
+) -> Option<()> {
+    let (Begun { thread, totals, site, start_ns }, end_ns) = (*begun, clock::now_ns());
+    let (host, duration_ns) = (thread.host, end_ns - start_ns);
+    thread.mpi.leave();
+    totals.set(thread::OPEN_SITE, 0);
+    let (mut sites, mut observer) =
+        (thread.mpi.sites.try_borrow_mut().ok()?, thread.mpi.observer.try_borrow_mut().ok()?);
+    let (site, mut outcome) = (&mut sites.all[site], Outcome::default());
+    let receives_later = matches!(function.shape, Shape::Receive { leaves, .. } | Shape::ReceiveMessage(leaves) if !matches!(leaves, Leaves::Status(_)));
+    let counting = host.is_on(start_ns).then(|| Counting {
+        thread,
+        later_totals: receives_later.then(|| site.totals(thread, None)).flatten(),
+    });
+    match Library::interface() {
+        Some(mpi) if has_succeeded => {
+            // SAFETY: it has succeeded, and the shape says what the arguments are.
+            let arguments = unsafe { Arguments::new(mpi, words, function.is_large) };
+            observer.after(function, &arguments, counting, &mut outcome);
+        }
+        _ => observer.after_failure(function.shape),
+    }
+    if let (Shape::Init, true) = (function.shape, has_succeeded) {
+        Library::known().inspect(|library| announce(thread, library));
+    }
+    let (_, &Outcome { ref facts, has_sent, is_idle }) = (counting?, &outcome);
+    let of_site = site.totals(thread, facts.bytes.filter(|_| has_sent))?;
+    of_site.add(calls::COUNT, 1);
+    of_site.add(calls::NS, duration_ns as u64);
+    if facts.bytes.is_some() || receives_later && Library::interface().is_some() {
+        of_site.set(calls::HAS_BYTES, 1);
+    }
+    facts.bytes.inspect(|&bytes| of_site.add(calls::BYTES, bytes));
+    totals.add(thread::MPI_NS, duration_ns as u64);
+    let event =
+        || HostEvent::MpiCall { site: site.id, thread: thread.id(), start_ns, duration_ns, facts: *facts };
+    let log = || host.mpi_events.take(host, end_ns) && thread.write(|pen| pen.log(event())) == Some(true);
+    if !is_idle && !log() {
+        totals.add(thread::UNTRACED_MPI_CALLS, 1);
+    }
+    Some(())
+}
+
+unsafe extern "C-unwind" fn call(hook: &Hook<Function>, call: Call) -> usize {
+    let Some(real) = hook.next.find(call.return_address()) else { return ERROR };
+    let mut words = call.arguments();
+    // Written in place, because copying what was just stored stalls the processor.
+    let mut begun = None;
+    guest::enter(|| begun = begin(&hook.data, call, &mut words));
+    // SAFETY: the arguments are the program's, but for statuses of ours that outlive the call.
+    let status = unsafe { linking::call_with_all(real, &words) };
+    if let Some(begun) = &begun {
+        guest::enter(|| _ = finish(&hook.data, begun, &words, status as i32 == 0));
+    }
+    status
+}

@@ -1,0 +1,91 @@
+//! Requests that matter later: receives, whose size and sender only their completion tells, and persistent ones.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use gpuscope_spool::totals::Slot;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::communicators::Communicator;
+use super::library::Handle;
+
+const MAX_OVERTAKEN: usize = 256;
+
+#[derive(Clone)]
+pub enum Sender {
+    Known(Option<u32>),
+    Any(Arc<Communicator>),
+}
+
+#[derive(Clone)]
+pub enum Request {
+    /// Its bytes go to the call that made it.
+    Receive {
+        totals: Option<&'static Slot>,
+        sender: Sender,
+        is_persistent: bool,
+    },
+    /// `None` for one to `MPI_PROC_NULL`. Else where to, and the bytes.
+    PersistentSend(Option<(Option<u32>, u64)>),
+    PersistentCollective(Option<u64>),
+}
+
+/// Each with its ticket.
+pub struct Requests {
+    by_handle: FxHashMap<Handle, (u64, Request)>,
+    /// Between the end of a wait and our look at it, another thread can get the same handle.
+    overtaken: Vec<(Handle, u64, Request)>,
+}
+
+static REQUESTS: Mutex<Requests> =
+    Mutex::new(Requests { by_handle: FxHashMap::with_hasher(FxBuildHasher), overtaken: Vec::new() });
+static LAST_TICKET: AtomicU64 = AtomicU64::new(0);
+static HAS_ANY: AtomicBool = AtomicBool::new(false);
+
+/// Requests that are added later have higher ones. `None` if there are no requests.
+#[inline]
+pub fn ticket() -> Option<u64> {
+    HAS_ANY.load(Relaxed).then(|| LAST_TICKET.load(Relaxed))
+}
+
+#[inline]
+pub fn all() -> MutexGuard<'static, Requests> {
+    REQUESTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Requests {
+    pub fn add(&mut self, handle: Handle, request: Request) {
+        let ticket = LAST_TICKET.load(Relaxed) + 1;
+        LAST_TICKET.store(ticket, Relaxed);
+        HAS_ANY.store(true, Relaxed);
+        if let Some((ticket, request)) = self.by_handle.insert(handle, (ticket, request)) {
+            self.overtaken.truncate(MAX_OVERTAKEN - 1);
+            self.overtaken.insert(0, (handle, ticket, request));
+        }
+    }
+
+    pub fn get(&self, handle: Handle) -> Option<&Request> {
+        self.by_handle.get(&handle).map(|(_, request)| request)
+    }
+
+    pub fn remove(&mut self, handle: Handle) -> Option<Request> {
+        let removed = self.by_handle.remove(&handle).map(|(_, request)| request);
+        HAS_ANY.store(!self.by_handle.is_empty(), Relaxed);
+        removed
+    }
+
+    /// The request that had this handle at the time of the ticket.
+    pub fn complete(&mut self, handle: Handle, ticket: u64) -> Option<Request> {
+        match self.by_handle.get(&handle) {
+            Some((added, Request::Receive { is_persistent: false, .. })) if *added <= ticket => {
+                self.remove(handle)
+            }
+            Some((added, request)) if *added <= ticket => Some(request.clone()),
+            _ => {
+                let position = self.overtaken.iter().position(|old| old.0 == handle && old.1 <= ticket)?;
+                Some(self.overtaken.remove(position).2)
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! LLVM's runtime, and Intel's, tell a tool of their regions through OpenMP's own interface, OMPT.
+
+use std::ffi::{c_char, c_int, c_uint};
+use std::ptr;
+
+use gpuscope_spool::host::Gap;
+
+use crate::guest;
+use crate::host::linking::{self, OPENMP};
+
+const BEGIN: c_int = 1;
+const IMPLICIT_TASK: c_int = 2;
+/// Kinds of waiting that are no barrier: for tasks, for a group of them, and a reduction.
+const OTHER_WAITS: std::ops::RangeInclusive<c_int> = 5..=7;
+
+/// The runtime keeps a word for the tool in each region and task. Ours is the site, and 0 for what is not watched.
+type Data<'a> = Option<&'a mut u64>;
+
+fn site_in(data: &Data) -> Option<u32> {
+    data.as_deref().map(|&site| site as u32).filter(|&site| site != 0)
+}
+
+extern "C" fn parallel_begin(_: usize, _: usize, region: Data, _: c_uint, _: c_int, return_address: usize) {
+    guest::enter(|| {
+        let thread = super::current()?;
+        // GCC's code comes by way of our hook, which the runtime takes for its caller. The hook has declined the
+        // function's first address.
+        let address = match linking::is_own(return_address) {
+            true => thread.openmp.forwarded.get() + 1,
+            false => return_address.saturating_sub(1),
+        };
+        let site = super::begin_region(thread, address, || true);
+        region.map(|region| *region = site.unwrap_or(0).into())
+    });
+}
+
+extern "C" fn parallel_end(region: Data) {
+    guest::enter(|| super::end_region(super::current()?, site_in(&region)?));
+}
+
+/// A worker is told of its end only when the next region begins, by when it has long paused.
+extern "C" fn implicit_task(
+    endpoint: c_int,
+    region: Data,
+    task: Data,
+    team_size: c_uint,
+    number: c_uint,
+    flags: c_int,
+) {
+    guest::enter(|| {
+        let thread = super::current().filter(|_| flags & IMPLICIT_TASK != 0)?;
+        if endpoint != BEGIN {
+            return site_in(&task).map(|_| thread.openmp.end_work());
+        }
+        let site = site_in(&region);
+        *task? = site.unwrap_or(0).into();
+        super::begin_work(thread, site?, number, team_size)
+    });
+}
+
+extern "C" fn wait(kind: c_int, endpoint: c_int) {
+    guest::enter(|| {
+        let state = &super::current().filter(|_| !OTHER_WAITS.contains(&kind))?.openmp;
+        state.barriers.set(state.barriers.get().saturating_add_signed(if endpoint == BEGIN {
+            1
+        } else {
+            -1
+        }));
+        if endpoint == BEGIN {
+            state.pause()
+        } else {
+            state.resume()
+        };
+        Some(())
+    });
+}
+
+/// A thread runs tasks while it waits at a barrier.
+extern "C" fn switch_task(_: usize, _: c_int, next: Data) {
+    guest::enter(|| {
+        let state =
+            &super::current().filter(|thread| thread.openmp.barriers.get() > 0 && next.is_some())?.openmp;
+        if site_in(&next).is_some() {
+            state.pause()
+        } else {
+            state.resume()
+        };
+        Some(())
+    });
+}
+
+extern "C" fn initialize(
+    look_up: extern "C" fn(*const c_char) -> Option<extern "C" fn(c_int, *const ()) -> c_int>,
+) -> c_int {
+    let Some(set_callback) = look_up(c"ompt_set_callback".as_ptr()) else { return 0 };
+    let callbacks = [
+        (3, parallel_begin as *const ()),
+        (4, parallel_end as *const ()),
+        (6, switch_task as *const ()),
+        (7, implicit_task as *const ()),
+        (16, wait as *const ()),
+    ];
+    callbacks.into_iter().for_each(|(event, callback)| _ = set_callback(event, callback));
+    1
+}
+
+extern "C" fn finalize() {}
+
+/// The runtime serves one tool, and any other comes first.
+#[unsafe(no_mangle)]
+extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) -> usize {
+    let other = OPENMP.look_up(c"ompt_start_tool", runtime as usize);
+    // SAFETY: it has this function's type.
+    let other =
+        other.map_or(0, |start| unsafe { linking::call_with(start, [version as usize, runtime as usize]) });
+    guest::enter(|| {
+        crate::host::start();
+        super::current()?;
+        // Under ThreadSanitizer the runtime loads Archer, if no tool has come forward.
+        let is_named = std::env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty());
+        if other != 0 || is_named || linking::global(c"__tsan_init").is_some() {
+            crate::host::note(Gap::OpenMpTool);
+            return None;
+        }
+        Some(
+            ptr::from_mut(Box::leak(Box::new([initialize as *const (), finalize as *const (), ptr::null()])))
+                as usize,
+        )
+    })
+    .unwrap_or(other)
+}

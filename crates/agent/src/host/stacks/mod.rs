@@ -1,0 +1,107 @@
+//! Walks a thread's stacks, native and Python, from inside a signal handler.
+
+mod memory;
+mod modules;
+pub mod python;
+
+use gpuscope_spool::host::{Gap, Place, StackChange};
+use gpuscope_unwind::{Registers, Rule};
+
+pub use self::memory::Memory;
+pub use self::modules::{Modules, Role};
+use super::linking;
+use super::pen::Pen;
+
+/// The outer frames of a deeper stack are left out.
+const MAX_DEPTH: usize = 256;
+const CACHED_STEPS: usize = 512;
+
+pub fn prepare() -> Result<(), Gap> {
+    memory::prepare();
+    python::prepare()
+}
+
+/// What is known of one address.
+#[derive(Clone, Copy)]
+struct Step {
+    address: u64,
+    generation: u32,
+    place: Place,
+    rule: Rule,
+}
+
+#[derive(Clone, Copy)]
+struct Stack {
+    depth: usize,
+    /// Innermost first.
+    places: [Place; MAX_DEPTH],
+}
+
+impl Stack {
+    fn fill(&mut self, places: impl Iterator<Item = Place>) {
+        self.depth = self.places.iter_mut().zip(places).map(|(slot, place)| *slot = place).count();
+    }
+
+    fn places(&self) -> &[Place] {
+        &self.places[..self.depth]
+    }
+
+    fn change_from(&self, old: &Self) -> StackChange<'_> {
+        let pairs = self.places().iter().rev().zip(old.places().iter().rev());
+        let kept = pairs.take_while(|(new, old)| new == old).count();
+        StackChange { kept: kept as u32, added: self.places[..self.depth - kept].into() }
+    }
+}
+
+/// Zeros are valid.
+pub struct Stacks {
+    /// Native, then Python.
+    logged: [Stack; 2],
+    taken: [Stack; 2],
+    steps: [Step; CACHED_STEPS],
+}
+
+fn step_at(steps: &mut [Step; CACHED_STEPS], pen: &mut Pen, address: u64) -> Option<Step> {
+    let generation = linking::generation();
+    let cached = &mut steps[(address ^ address >> 9) as usize % CACHED_STEPS];
+    if (cached.address, cached.generation) != (address, generation) {
+        let module = pen.host.modules.containing(pen, address)?;
+        *cached =
+            Step { address, generation, place: module.place_of(address), rule: module.rule_at(address) };
+    }
+    Some(*cached)
+}
+
+impl Stacks {
+    /// For a new thread.
+    pub fn forget(&mut self) {
+        self.logged.iter_mut().filter(|stack| stack.depth > 0).for_each(|stack| stack.depth = 0);
+    }
+
+    /// The last ones taken were logged.
+    pub fn keep(&mut self) {
+        for (logged, taken) in self.logged.iter_mut().zip(&self.taken) {
+            logged.fill(taken.places().iter().copied());
+        }
+    }
+
+    pub fn take(&mut self, pen: &mut Pen, interrupted: Registers) -> [StackChange<'_>; 2] {
+        let (mut memory, mut next) = (Memory::checked(), Some((interrupted, true)));
+        let steps = &mut self.steps;
+        self.taken[0].fill(std::iter::from_fn(|| {
+            let (registers, was_interrupted) = next.take()?;
+            // A return address may already be in the next function, or on the next line.
+            let address =
+                registers.pc.checked_sub(u64::from(!was_interrupted)).filter(|&address| address != 0)?;
+            let step = step_at(steps, pen, address);
+            let rule = step.map_or(Rule::default(), |step| step.rule);
+            next = rule
+                .or_guess(was_interrupted)
+                .apply(registers, &mut memory)
+                .map(|caller| (caller, rule.is_signal));
+            step.map(|step| step.place).or(was_interrupted.then(Place::default))
+        }));
+        self.taken[1].fill(python::frames(pen, &mut memory));
+        [0, 1].map(|side| self.taken[side].change_from(&self.logged[side]))
+    }
+}

@@ -1,0 +1,117 @@
+//! The calling thread's Python frames, with each function logged once.
+
+use std::ffi::{CStr, c_char};
+use std::hash::BuildHasher;
+use std::mem::transmute;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gpuscope_spool::host::{Gap, HostEvent, Place};
+use gpuscope_unwind::python::{Function, Layout, MAX_FRAMES};
+use rustc_hash::FxBuildHasher;
+
+use super::Memory;
+use crate::host::linking;
+use crate::host::pen::Pen;
+
+const CODE_SLOTS: usize = 1 << 16;
+const UNIT_BITS: u32 = 24;
+
+struct Interpreter {
+    layout: &'static Layout,
+    code_type: u64,
+    /// It only reads a pthread key.
+    thread_state: unsafe extern "C" fn() -> u64,
+}
+
+static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
+
+/// Finds an interpreter that the program was linked with.
+pub fn prepare() -> Result<(), Gap> {
+    let Some(version) = linking::global(c"Py_GetVersion") else { return Ok(()) };
+    // SAFETY: that is its type, and it may be called before the interpreter starts.
+    let version = unsafe { CStr::from_ptr(transmute::<usize, extern "C" fn() -> *const c_char>(version)()) }
+        .to_string_lossy();
+    let number = version.split(' ').next().unwrap_or_default();
+    let is_free_threaded = version.contains("free-threading");
+    let find = || {
+        let minor_version: u8 = number.strip_prefix("3.")?.split('.').next()?.parse().ok()?;
+        let layout = Layout::of(minor_version).filter(|_| !is_free_threaded)?;
+        // SAFETY: that is its type.
+        let thread_state = unsafe {
+            transmute::<usize, unsafe extern "C" fn() -> u64>(linking::global(
+                c"PyGILState_GetThisThreadState",
+            )?)
+        };
+        Some(Interpreter { layout, code_type: linking::global(c"PyCode_Type")? as u64, thread_state })
+    };
+    let unknown =
+        || Gap::PythonVersion(format!("{number}{}", if is_free_threaded { " (free-threaded)" } else { "" }));
+    find().map(|interpreter| _ = INTERPRETER.set(interpreter)).ok_or_else(unknown)
+}
+
+/// The functions that have been logged: part of a hash, above the unit. A collision only logs one again.
+pub struct Codes(&'static [AtomicU64; CODE_SLOTS]);
+
+impl Codes {
+    pub fn new() -> Option<Self> {
+        // SAFETY: zeros are valid atomics.
+        Some(Self(unsafe { crate::host::zeroed() }?))
+    }
+}
+
+impl Interpreter {
+    #[inline(always)]
+    fn unit_of(&self, pen: &mut Pen, memory: &mut Memory, function: Function) -> Option<u32> {
+        let hash = FxBuildHasher.hash_one(function);
+        let slots = [hash, hash >> 16].map(|part| &pen.host.codes.0[part as usize % CODE_SLOTS]);
+        let known = slots.map(|slot| slot.load(Ordering::Acquire));
+        if let Some(found) = known.into_iter().find(|found| (found ^ hash) >> UNIT_BITS == 0) {
+            return Some(found as u32 & ((1 << UNIT_BITS) - 1));
+        }
+        let unit = self.log_code(pen, memory, function)?;
+        slots[usize::from(known[0] != 0)]
+            .store(hash >> UNIT_BITS << UNIT_BITS | u64::from(unit), Ordering::Release);
+        Some(unit)
+    }
+
+    #[cold]
+    fn log_code(&self, pen: &mut Pen, memory: &mut Memory, function: Function) -> Option<u32> {
+        let code = self.layout.code(memory, function)?;
+        let unit = Some(pen.host.new_id()).filter(|unit| unit >> UNIT_BITS == 0)?;
+        pen.log(HostEvent::Code { unit, code }).then_some(unit)
+    }
+
+    #[inline(always)]
+    fn running_frame(&self, memory: &mut Memory) -> Option<u64> {
+        // SAFETY: it may be called at any time, and gives null for a thread that Python does not know.
+        let state = unsafe { (self.thread_state)() };
+        self.layout.innermost_frame(memory, state)
+    }
+
+    #[inline(always)]
+    fn place_of(&self, pen: &mut Pen, memory: &mut Memory, frame: u64) -> Option<Place> {
+        let (function, offset) = self.layout.position(memory, frame, self.code_type)?;
+        Some(Place { unit: self.unit_of(pen, memory, function)?, offset })
+    }
+}
+
+/// The first of [`frames`]. It is on the path of every MPI call from Python, where inlining drops the checks of memory.
+#[inline(always)]
+pub fn innermost(pen: &mut Pen, memory: &mut Memory) -> Option<Place> {
+    let interpreter = INTERPRETER.get()?;
+    let frame = interpreter.running_frame(memory).filter(|&frame| frame != 0)?;
+    interpreter.place_of(pen, memory, frame).or_else(|| frames(pen, &mut Memory::checked()).next())
+}
+
+/// Of the calling thread, innermost first.
+pub fn frames(pen: &mut Pen, memory: &mut Memory) -> impl Iterator<Item = Place> {
+    let interpreter = INTERPRETER.get();
+    let mut next = interpreter.and_then(|interpreter| interpreter.running_frame(memory));
+    let each = move |_| {
+        let (interpreter, frame) = (interpreter?, next?);
+        next = Some(interpreter.layout.caller(memory, frame)?);
+        Some(interpreter.place_of(pen, memory, frame))
+    };
+    (0..MAX_FRAMES).map_while(each).flatten()
+}

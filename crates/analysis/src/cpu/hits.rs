@@ -1,0 +1,53 @@
+//! Where one process's samples fell, by function and line.
+
+use std::collections::BTreeMap;
+
+use gpuscope_model::Text;
+use gpuscope_model::host::{FrameKind, Group};
+use gpuscope_store::{Part, Result};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Frames, Function, Site};
+use crate::View;
+use crate::summary::Summary;
+
+/// The samples of one function.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Reach {
+    pub file: Option<Text>,
+    /// With all that it called.
+    pub inclusive: u64,
+    pub own: BTreeMap<(Site, Option<Group>), u64>,
+}
+
+/// `None` stands for samples without a stack.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Hits(pub Vec<(Option<Function>, Reach)>);
+
+impl Summary for Hits {
+    const NAME: &'static str = "samples";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        let (frames, mut found) = (Frames::of(part)?, FxHashMap::<_, Reach>::default());
+        let counts = frames.count(view, part)?;
+        let functions: Vec<Function> = frames.all.iter().map(Function::of).collect();
+        let (inclusive, are_outermost) = (frames.inclusive(&counts), frames.are_outermost(&functions));
+        let python_callers = frames.innermost(|_, frame| frame.kind == Some(FrameKind::Python));
+        for (position, function) in functions.into_iter().enumerate().filter(|(at, _)| inclusive[*at] > 0) {
+            let (frame, reach) = (&frames.all[position], found.entry(Some(function)).or_default());
+            reach.inclusive += if are_outermost[position] { inclusive[position] } else { 0 };
+            reach.file = reach.file.take().or_else(|| frame.file.clone());
+            if let samples @ 1.. = counts.by_frame[position] {
+                let caller = python_callers[position].filter(|_| frame.line.is_none());
+                let charged = caller.map_or(frame, |caller| &frames.all[caller]);
+                *reach.own.entry((Site::of(charged), frame.group)).or_default() += samples;
+            }
+        }
+        if let samples @ 1.. = counts.without_stack {
+            let own = [((Site::default(), view.job.usage(part).map(|_| Group::Other)), samples)].into();
+            found.insert(None, Reach { file: None, inclusive: samples, own });
+        }
+        Ok(Self(found.into_iter().collect()))
+    }
+}

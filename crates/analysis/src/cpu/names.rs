@@ -1,0 +1,54 @@
+//! Functions and places as people read them.
+
+use gpuscope_model::names::without_middle;
+
+/// Without what stands in brackets that follow a word at once: `f<...>(...) (OpenMP region 0)`.
+fn without_arguments(name: &str, [open, close]: [char; 2]) -> String {
+    let (mut short, mut depth) = (String::new(), 0usize);
+    for letter in name.chars() {
+        if letter == open
+            && (depth > 0 || short.ends_with(|last: char| last.is_alphanumeric() || "_>".contains(last)))
+        {
+            depth += 1;
+        } else if depth == 0 {
+            short.push(letter);
+        } else if letter == close {
+            depth -= 1;
+            if depth == 0 {
+                short.extend([open, '…', close]);
+            }
+        }
+    }
+    // The brackets of `operator<` never close.
+    if depth == 0 { short } else { name.to_owned() }
+}
+
+/// A long C++ name loses its parameters, then its template arguments, and only then its middle.
+pub fn short_name(name: &str, most_chars: usize) -> String {
+    let mut short = name.to_owned();
+    for brackets in [['(', ')'], ['<', '>']] {
+        if short.chars().count() > most_chars {
+            short = without_arguments(&short, brackets);
+        }
+    }
+    without_middle(&short, most_chars)
+}
+
+/// `jacobi.f90:50`.
+pub fn file_and_line(file: Option<&str>, line: Option<u32>) -> Option<String> {
+    let name = without_middle(file?.rsplit('/').next()?, 40);
+    Some(line.map_or(name.clone(), |line| format!("{name}:{line}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_name_keeps_its_function() {
+        let name = "ns::Pair<ns::Cut<float>, 3>::compute(int, std::vector<double> const&) (OpenMP region 0)";
+        assert_eq!(short_name(name, 100), name);
+        assert_eq!(short_name(name, 60), "ns::Pair<ns::Cut<float>, 3>::compute(…) (OpenMP region 0)");
+        assert_eq!(short_name(name, 45), "ns::Pair<…>::compute(…) (OpenMP region 0)");
+    }
+}

@@ -1,0 +1,183 @@
+//! Samples by the function, the line and the group that was running.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use gpuscope_model::host::{Group, Sample};
+use gpuscope_model::measures::SourceLine;
+use gpuscope_model::{Keyword, Text};
+use gpuscope_store::{Part, Result};
+use rustc_hash::FxHashMap;
+
+use super::{Function, Hits, Site};
+use crate::imbalance::{Spread, percent};
+use crate::{Imbalance, View};
+
+#[derive(Clone, Default)]
+pub(crate) struct Tally {
+    pub samples: u64,
+    pub spread: Spread,
+    by_group: [u64; Group::ALL.len()],
+}
+
+impl Tally {
+    fn add(&mut self, rank: Option<u32>, group: Option<Group>, samples: u64) {
+        self.samples += samples;
+        self.spread.add(rank, samples as f64);
+        group.into_iter().for_each(|group| self.by_group[group as usize] += samples);
+    }
+
+    /// The one with most of its samples.
+    pub fn group(&self) -> Option<Group> {
+        let counted = Group::ALL.iter().zip(self.by_group).filter(|(_, samples)| *samples > 0);
+        counted.min_by_key(|&(_, samples)| Reverse(samples)).map(|(group, _)| *group)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct FunctionTally {
+    pub own: Tally,
+    inclusive: u64,
+    pub file: Option<Text>,
+}
+
+/// No name filter has been applied to it.
+#[derive(Default)]
+pub(crate) struct Profile {
+    pub functions: FxHashMap<Option<Function>, FunctionTally>,
+    lines: FxHashMap<Site, Tally>,
+    groups: BTreeMap<Group, Tally>,
+    texts: FxHashMap<(Text, u32), Text>,
+    samples: u64,
+    /// Of the ranks that were sampled.
+    pub rank_count: usize,
+}
+
+impl Profile {
+    fn add_process(&mut self, view: &View, part: &Part) -> Result<()> {
+        let (hits, rank) = (view.summary::<Hits>(part)?, view.job.rank_of(part));
+        for (function, reach) in hits.0 {
+            let tally = self.functions.entry(function).or_default();
+            tally.inclusive += reach.inclusive;
+            tally.file = tally.file.take().or(reach.file);
+            for ((site, group), samples) in reach.own {
+                tally.own.add(rank, group, samples);
+                self.lines.entry(site).or_default().add(rank, group, samples);
+                group
+                    .iter()
+                    .for_each(|&group| self.groups.entry(group).or_default().add(rank, None, samples));
+                self.samples += samples;
+            }
+        }
+        part.all_columns::<SourceLine>()?.for_each(|source| {
+            self.texts.entry((source.file.clone(), source.line)).or_insert_with(|| source.text.clone());
+        })
+    }
+}
+
+pub(crate) fn profile(view: &View) -> Result<Arc<Profile>> {
+    view.cpu_profile.get_or(|| {
+        let has_samples = |part: &&Part| part.row_count::<Sample>() > 0;
+        let was_sampled = |part: &&Part| {
+            has_samples(part) || view.job.usage(part).is_some_and(|usage| usage.sampler.is_some())
+        };
+        let rank_count = view.job.count_ranks(view.parts().filter(was_sampled));
+        let mut profile = Profile { rank_count, ..Profile::default() };
+        view.parts().filter(has_samples).try_for_each(|part| profile.add_process(view, part))?;
+        Ok(profile)
+    })
+}
+
+/// Those with samples that pass the name filter, most first, each with its share of them.
+fn ranked<'a, Key: Ord + 'a, Value: 'a>(
+    all: impl IntoIterator<Item = (&'a Key, &'a Value)>,
+    samples: impl Fn(&Value) -> u64,
+    passes: impl Fn(&Key) -> bool,
+) -> impl Iterator<Item = (&'a Key, &'a Value, f64)> {
+    let counted = all.into_iter().map(|(key, value)| (samples(value), key, value));
+    let mut kept: Vec<_> = counted.filter(|&(count, key, _)| count > 0 && passes(key)).collect();
+    kept.sort_by_key(|&(count, key, _)| (Reverse(count), key));
+    let whole = kept.iter().map(|entry| entry.0).sum::<u64>() as f64;
+    kept.into_iter().map(move |(count, key, value)| (key, value, count as f64 * 100.0 / whole))
+}
+
+pub struct FunctionRow {
+    /// `None` for samples without a stack.
+    pub function: Option<Text>,
+    pub module: Option<Text>,
+    pub file: Option<Text>,
+    pub group: Option<Group>,
+    pub samples: u64,
+    pub percent: f64,
+    /// With all that it called. The share is of all samples, whatever the name filter keeps.
+    pub inclusive_samples: u64,
+    pub inclusive_percent: Option<f64>,
+    pub imbalance: Option<Imbalance>,
+}
+
+pub fn functions(view: &View) -> Result<Vec<FunctionRow>> {
+    let profile = profile(view)?;
+    let passes =
+        |key: &Option<Function>| view.filter.keeps_name(key.as_ref().map_or("", |function| &function.name));
+    let rows = ranked(&profile.functions, |tally| tally.own.samples, passes).map(|(key, tally, share)| {
+        FunctionRow {
+            function: key.as_ref().map(|function| function.name.clone()),
+            module: key.as_ref().and_then(|function| function.module.clone()),
+            file: tally.file.clone(),
+            group: tally.own.group(),
+            samples: tally.own.samples,
+            percent: share,
+            inclusive_samples: tally.inclusive,
+            inclusive_percent: percent(tally.inclusive as f64, profile.samples as f64),
+            imbalance: tally.own.spread.imbalance(profile.rank_count),
+        }
+    });
+    Ok(rows.collect())
+}
+
+pub struct LineRow {
+    pub site: Site,
+    pub text: Option<Text>,
+    pub group: Option<Group>,
+    pub samples: u64,
+    pub percent: f64,
+    pub imbalance: Option<Imbalance>,
+}
+
+pub fn lines(view: &View) -> Result<Vec<LineRow>> {
+    let profile = profile(view)?;
+    let passes = |site: &Site| {
+        view.filter.keeps_name(site.function.as_deref().unwrap_or(""))
+            || site.file.as_ref().is_some_and(|file| view.filter.keeps_name(file))
+    };
+    let rows = ranked(&profile.lines, |tally| tally.samples, passes).map(|(site, tally, percent)| LineRow {
+        site: site.clone(),
+        text: site.file.clone().zip(site.line).and_then(|place| profile.texts.get(&place).cloned()),
+        group: tally.group(),
+        samples: tally.samples,
+        percent,
+        imbalance: tally.spread.imbalance(profile.rank_count),
+    });
+    Ok(rows.collect())
+}
+
+pub struct GroupRow {
+    pub group: Group,
+    pub samples: u64,
+    pub percent: f64,
+    pub imbalance: Option<Imbalance>,
+}
+
+pub fn groups(view: &View) -> Result<Vec<GroupRow>> {
+    let profile = profile(view)?;
+    let passes = |group: &Group| view.filter.keeps_name(group.as_str());
+    let rows =
+        ranked(&profile.groups, |tally| tally.samples, passes).map(|(&group, tally, percent)| GroupRow {
+            group,
+            samples: tally.samples,
+            percent,
+            imbalance: tally.spread.imbalance(profile.rank_count),
+        });
+    Ok(rows.collect())
+}

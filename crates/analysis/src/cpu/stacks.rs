@@ -1,0 +1,37 @@
+//! The sampled stacks themselves, for exports.
+
+use gpuscope_model::host::{Frame, Sample};
+use gpuscope_store::Result;
+
+use super::Frames;
+use crate::View;
+
+/// Far above what is recorded. A deeper stack loses its outer end.
+const MAX_DEPTH: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub struct Sampled {
+    pub samples: u64,
+    /// `None` if the time between samples is not known.
+    pub cpu_ns: Option<i64>,
+}
+
+/// Each stack of each process, the innermost frame first. The name filter keeps those that hold a match.
+pub fn for_each_stack(view: &View, mut visit: impl FnMut(&[&Frame], Sampled)) -> Result<()> {
+    let unknown = Frame { function: "[unknown]".into(), ..Frame::default() };
+    for part in view.parts().filter(|part| part.row_count::<Sample>() > 0) {
+        let (frames, period_ns) =
+            (Frames::of(part)?, view.job.usage(part).and_then(|usage| usage.sample_period_ns));
+        let counts = frames.count_matching(view, part)?;
+        let sampled =
+            |samples| Sampled { samples, cpu_ns: period_ns.map(|ns| ns.saturating_mul(samples as i64)) };
+        for (leaf, &samples) in counts.by_frame.iter().enumerate().filter(|(_, samples)| **samples > 0) {
+            let positions = std::iter::successors(Some(leaf), |&position| frames.callers[position]);
+            visit(&positions.take(MAX_DEPTH).map(|at| &frames.all[at]).collect::<Vec<_>>(), sampled(samples));
+        }
+        if counts.without_stack > 0 {
+            visit(&[&unknown], sampled(counts.without_stack));
+        }
+    }
+    Ok(())
+}

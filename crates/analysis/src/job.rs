@@ -1,0 +1,167 @@
+//! The processes that were watched on their hosts, and which of them stand for the ranks.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpuscope_model::Text;
+use gpuscope_model::events::{GraphLaunch, Kernel, Transfer};
+use gpuscope_model::host::{Sample, Thread, Usage};
+use gpuscope_model::resources::{Context, Device, ProcessId};
+use gpuscope_store::{Part, Recording, Result};
+use rustc_hash::FxHashMap;
+
+use crate::View;
+use crate::lane::FARTHEST_NS;
+
+/// A process with fewer of the samples of its rank's busiest only waits for that, as a shell does.
+const LEAST_WORKING_SHARE: f64 = 0.1;
+
+pub fn has_gpu_work(part: &Part) -> bool {
+    [part.row_count::<Kernel>(), part.row_count::<Transfer>(), part.row_count::<GraphLaunch>()] != [0; 3]
+}
+
+/// A stored duration that can be added and subtracted a few times.
+pub(crate) fn sound_ns(duration_ns: i64) -> i64 {
+    duration_ns.clamp(0, FARTHEST_NS)
+}
+
+pub struct Job {
+    usages: FxHashMap<ProcessId, Usage>,
+    has_ranks: bool,
+}
+
+impl Job {
+    pub(crate) fn of(recording: &Recording) -> Result<Self> {
+        let mut usages = FxHashMap::default();
+        for part in &recording.parts {
+            if let Some(mut usage) = part.load::<Usage>()?.pop() {
+                let known =
+                    [&mut usage.mpi_ns, &mut usage.io_ns, &mut usage.openmp_ns, &mut usage.sample_period_ns];
+                known
+                    .into_iter()
+                    .flatten()
+                    .chain([&mut usage.recorded_ns])
+                    .for_each(|ns| *ns = sound_ns(*ns));
+                usages.insert(part.id, usage);
+            }
+        }
+        Ok(Self { has_ranks: usages.values().any(|usage| usage.has_rank), usages })
+    }
+
+    /// False for imported files, and for recordings of the GPU alone.
+    pub fn is_watched(&self) -> bool {
+        !self.usages.is_empty()
+    }
+
+    pub fn usage(&self, part: &Part) -> Option<&Usage> {
+        self.usages.get(&part.id)
+    }
+
+    /// `None` for a script or the like beside the ranks, and for a process that was not watched.
+    pub(crate) fn rank_of(&self, part: &Part) -> Option<u32> {
+        (self.usage(part)?.has_rank || !self.has_ranks).then_some(part.process.rank)
+    }
+
+    pub(crate) fn count_ranks<'a>(&self, parts: impl Iterator<Item = &'a Part>) -> usize {
+        parts.filter_map(|part| self.rank_of(part)).collect::<BTreeSet<_>>().len()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Member<'a> {
+    pub part: &'a Part,
+    pub usage: &'a Usage,
+}
+
+pub(crate) struct Rank<'a> {
+    pub rank: u32,
+    /// Its main process, of which it has one in each launch of MPI. Never empty.
+    pub mains: Vec<Member<'a>>,
+    /// With their children and wrappers.
+    pub members: Vec<Member<'a>>,
+}
+
+fn mains<'a>(members: &[Member<'a>]) -> Vec<Member<'a>> {
+    let with_mpi: Vec<_> =
+        members.iter().copied().filter(|member| member.part.mpi_launch.is_some()).collect();
+    if !with_mpi.is_empty() {
+        return with_mpi;
+    }
+    let samples = |member: &Member| member.part.row_count::<Sample>() as f64;
+    let least_samples = members.iter().map(samples).fold(0.0, f64::max) * LEAST_WORKING_SHARE;
+    let claim = |member: &Member| {
+        let life_ns = member.usage.end_ns.saturating_sub(member.usage.start_ns);
+        Reverse((has_gpu_work(member.part), samples(member) >= least_samples, life_ns))
+    };
+    members.iter().copied().min_by_key(claim).into_iter().collect()
+}
+
+/// Those that pass the filter, in order.
+pub(crate) fn ranks<'a>(view: &'a View) -> Vec<Rank<'a>> {
+    let member = |part| Some(Member { part, usage: view.job.rank_of(part).and(view.job.usage(part))? });
+    let members: Vec<Member> = view.parts().filter_map(member).collect();
+    (members.chunk_by(|a, b| a.part.process.rank == b.part.process.rank))
+        .map(|members| Rank {
+            rank: members[0].part.process.rank,
+            mains: mains(members),
+            members: members.to_vec(),
+        })
+        .collect()
+}
+
+/// Those on which the process had a context. It lists all that it could see.
+pub(crate) fn used_gpus(part: &Part) -> Result<Vec<Device>> {
+    let mut used: BTreeSet<u32> =
+        part.load::<Context>()?.iter().filter_map(|context| context.device).collect();
+    if used.is_empty() {
+        part.rows::<Kernel>(&["device"])?.for_each(|kernel| _ = used.insert(kernel.work.device))?;
+    }
+    let mut known: BTreeMap<u32, Device> =
+        part.load::<Device>()?.into_iter().map(|gpu| (gpu.device, gpu)).collect();
+    Ok(used
+        .into_iter()
+        .map(|device| known.remove(&device).unwrap_or(Device { device, ..Device::default() }))
+        .collect())
+}
+
+/// What a job ran on.
+pub struct Outline {
+    pub ranks: u64,
+    /// Of the ranks' main processes.
+    pub threads: u64,
+    pub nodes: u64,
+    pub cpu_models: BTreeSet<Text>,
+    /// How many of each were used.
+    pub gpu_models: BTreeMap<Text, u64>,
+    pub mpi_libraries: BTreeSet<Text>,
+}
+
+/// Of the whole recording. `None` if its hosts were not watched.
+pub fn outline(view: &View) -> Result<Option<Outline>> {
+    if !view.job.is_watched() {
+        return Ok(None);
+    }
+    let whole = view.with_filter(Default::default());
+    let (ranks, mut gpus) = (ranks(&whole), BTreeSet::new());
+    for part in whole.parts() {
+        let identity = |gpu: Device| (gpu.name, &part.process.host, gpu.uuid.ok_or(gpu.device));
+        gpus.extend(used_gpus(part)?.into_iter().map(identity));
+    }
+    let mut gpu_models = BTreeMap::new();
+    gpus.into_iter().filter_map(|gpu| gpu.0).for_each(|model| *gpu_models.entry(model).or_default() += 1);
+    let mains = || ranks.iter().flat_map(|rank| &rank.mains);
+    Ok(Some(Outline {
+        ranks: ranks.len() as u64,
+        threads: ranks.iter().map(|rank| rank.thread_count().unwrap_or(1)).fold(0, u64::saturating_add),
+        nodes: mains().map(|main| &main.part.process.host).collect::<BTreeSet<_>>().len() as u64,
+        cpu_models: mains().filter_map(|main| main.usage.cpu_model.clone()).collect(),
+        gpu_models,
+        mpi_libraries: mains().filter_map(|main| main.usage.mpi_library.clone()).collect(),
+    }))
+}
+
+impl Rank<'_> {
+    pub fn thread_count(&self) -> Option<u64> {
+        self.mains.iter().map(|main| main.part.row_count::<Thread>()).max().filter(|&count| count > 0)
+    }
+}

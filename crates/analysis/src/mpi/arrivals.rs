@@ -1,0 +1,140 @@
+//! When the other ranks came to a call: the last to each collective, and each sender to its send.
+//!
+//! Of a very large job it keeps a part, from which the rest is estimated.
+
+use std::hash::BuildHasher;
+use std::ops::RangeInclusive;
+
+use gpuscope_model::Text;
+use gpuscope_model::mpi::{MpiCall, MpiKind};
+use gpuscope_store::{MpiLaunch, Part, Result};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::excerpt::{for_each_matched, is_kept};
+use crate::View;
+
+/// About 64 MB and 32 MB.
+const MAX_COLLECTIVES: usize = 900_000;
+const MAX_SENDS: usize = 4 << 20;
+const LEAST_SENDS_FOR_PROCESS: usize = 1024;
+
+/// The launch, the communicator and the sequence.
+type Instance = (MpiLaunch, u64, u64);
+
+struct Collective {
+    last_start_ns: i64,
+    /// Of the name and the communicator's size, on which all must agree.
+    signature: u32,
+    missing_ranks: u32,
+}
+
+struct Sends {
+    /// By destination, in order.
+    starts_ns: FxHashMap<u32, Vec<i64>>,
+    /// All in this period were kept.
+    period_ns: RangeInclusive<i64>,
+}
+
+#[derive(Default)]
+pub struct Arrivals {
+    collectives: FxHashMap<Instance, Collective>,
+    /// An instance is kept if so many of the leading bits of its hash are 0.
+    thinning: u32,
+    sends: FxHashMap<(MpiLaunch, u32), Sends>,
+}
+
+pub fn can_receive(kind: MpiKind) -> bool {
+    matches!(kind, MpiKind::Receive | MpiKind::SendReceive | MpiKind::Completion)
+}
+
+pub fn is_blocking_collective(kind: MpiKind) -> bool {
+    matches!(kind, MpiKind::Synchronizing | MpiKind::Collective)
+}
+
+fn instance(launch: MpiLaunch, call: &MpiCall) -> Option<Instance> {
+    call.kind.filter(|&kind| is_blocking_collective(kind)).and(Some((
+        launch,
+        call.communicator?,
+        call.sequence?,
+    )))
+}
+
+impl Arrivals {
+    /// Of all ranks, whatever the filter: those that are left out are still waited for.
+    pub fn of(view: &View) -> Result<Self> {
+        let ranks = || view.recording.parts.iter().filter_map(|part| Some((part, part.mpi_launch?)));
+        let most_sends = (MAX_SENDS / ranks().count().max(1)).max(LEAST_SENDS_FOR_PROCESS);
+        let mut arrivals = Self::default();
+        ranks().try_for_each(|(part, launch)| arrivals.add_process(view, part, launch, most_sends))?;
+        Ok(arrivals)
+    }
+
+    fn add_process(
+        &mut self,
+        view: &View,
+        part: &Part,
+        launch: MpiLaunch,
+        mut sends_left: usize,
+    ) -> Result<()> {
+        let (mut starts_ns, mut until_ns) = (FxHashMap::<u32, Vec<i64>>::default(), i64::MAX);
+        let period_ns = for_each_matched(view, part, |call| {
+            if let (Some(instance), Some(size @ 1..)) = (instance(launch, call), call.communicator_size) {
+                self.add_arrival(instance, &call.name, size, call.start_ns);
+            } else if let Some(destination) =
+                call.destination.filter(|_| call.kind != Some(MpiKind::OneSided))
+            {
+                if sends_left == 0 {
+                    until_ns = until_ns.min(call.start_ns);
+                } else {
+                    sends_left -= 1;
+                    starts_ns.entry(destination).or_default().push(call.start_ns);
+                }
+            }
+        })?;
+        starts_ns.values_mut().for_each(|starts_ns| starts_ns.sort_unstable());
+        let period_ns = *period_ns.start()..=until_ns.min(*period_ns.end());
+        self.sends.insert((launch, part.process.rank), Sends { starts_ns, period_ns });
+        Ok(())
+    }
+
+    fn add_arrival(&mut self, instance: Instance, name: &Text, size: u32, start_ns: i64) {
+        if self.collectives.len() >= MAX_COLLECTIVES {
+            self.thinning += 1;
+            self.collectives.retain(|known, _| is_kept(known, self.thinning));
+        }
+        if is_kept(instance, self.thinning) {
+            let signature = FxBuildHasher.hash_one((name, size)) as u32;
+            let first = Collective { last_start_ns: start_ns, signature, missing_ranks: size };
+            let known = self.collectives.entry(instance).or_insert(first);
+            known.last_start_ns = known.last_start_ns.max(start_ns);
+            // One that does not fit, or one too many, spoils the instance.
+            let missing_ranks = known.missing_ranks.checked_sub(1).filter(|_| known.signature == signature);
+            known.missing_ranks = missing_ranks.unwrap_or(u32::MAX);
+        }
+    }
+
+    /// How long a collective waited for its last rank. `None` unless all its ranks are known.
+    pub fn collective_wait_ns(&self, launch: MpiLaunch, call: &MpiCall, duration_ns: i64) -> Option<i64> {
+        let known =
+            self.collectives.get(&instance(launch, call)?).filter(|known| known.missing_ranks == 0)?;
+        Some(known.last_start_ns.saturating_sub(call.start_ns).clamp(0, duration_ns))
+    }
+
+    /// How long a call waited before its source began to send. `None` if that rank's sends are not known.
+    pub fn sender_wait_ns(
+        &self,
+        launch: MpiLaunch,
+        rank: u32,
+        call: &MpiCall,
+        duration_ns: i64,
+    ) -> Option<i64> {
+        let Some(source) = call.source else { return Some(0) };
+        let end_ns = call.start_ns.saturating_add(duration_ns);
+        let sends = self.sends.get(&(launch, source))?;
+        (sends.period_ns.contains(&call.start_ns) && sends.period_ns.contains(&end_ns)).then_some(())?;
+        let starts_ns = sends.starts_ns.get(&rank).map_or(&[][..], Vec::as_slice);
+        // The first, since a later one may already be the next message.
+        let first = starts_ns.get(starts_ns.partition_point(|&ns| ns < call.start_ns));
+        Some(first.filter(|&&ns| ns <= end_ns).map_or(0, |ns| ns - call.start_ns))
+    }
+}

@@ -1,0 +1,65 @@
+//! One process's MPI calls, counted by function and call site.
+
+use gpuscope_model::Text;
+use gpuscope_model::mpi::{MpiCall, MpiKind, MpiTotal};
+use gpuscope_store::{Part, Result};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::goes_by_totals;
+use crate::by_name::ByName;
+use crate::communication::Traffic;
+use crate::cpu::{Frames, Site};
+use crate::job::sound_ns;
+use crate::summary::Summary;
+use crate::{Total, View};
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Calls {
+    pub name: Text,
+    pub frame: Option<u32>,
+    pub site: Site,
+    pub kind: Option<MpiKind>,
+    /// Those that have rows of their own, and all.
+    pub rows: Traffic,
+    pub all: Traffic,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Counted(pub Vec<Calls>);
+
+impl Summary for Counted {
+    const NAME: &'static str = "mpi";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        let mut by_site = ByName::<FxHashMap<Option<u32>, Calls>>::default();
+        let columns = view.host_columns(&["duration_ns", "name", "bytes", "kind", "site"]);
+        part.rows::<MpiCall>(&columns)?.for_each(|call| {
+            if view.keeps_time(call.start_ns) {
+                let calls = by_site.entry(&call.name, Default::default).entry(call.site).or_default();
+                calls.kind = call.kind;
+                calls.rows.add(call.duration_ns, call.bytes);
+            }
+        })?;
+        let has_totals = goes_by_totals(view, part);
+        if has_totals {
+            part.all_columns::<MpiTotal>()?.for_each(|row| {
+                let calls = by_site.entry(&row.name, Default::default).entry(row.site).or_default();
+                calls.kind = Some(row.kind);
+                let total = Total::of(row.count, Some(sound_ns(row.total_ns)));
+                calls.all.merge(Traffic { total, bytes: row.bytes });
+            })?;
+        }
+        let frames = if part.mpi_launch.is_some() { Frames::of(part)? } else { Frames::default() };
+        let mut counted = Vec::new();
+        for (name, sites) in by_site.into_entries() {
+            for (frame, mut calls) in sites {
+                // A call that never returned is in no total.
+                calls.all.total.merge(Total::of(calls.rows.total.untimed, None));
+                let all = if has_totals { calls.all } else { calls.rows };
+                counted.push(Calls { name: name.clone(), frame, site: frames.site(frame), all, ..calls });
+            }
+        }
+        Ok(Self(counted))
+    }
+}

@@ -1,0 +1,219 @@
+//! Where each rank ran, and what its main thread spent its time on. It rests on totals, which have no times.
+
+use std::collections::BTreeSet;
+
+use gpuscope_model::Text;
+use gpuscope_model::events::Call;
+use gpuscope_model::files::IoCall;
+use gpuscope_model::host::Thread;
+use gpuscope_model::mpi::MpiCall;
+use gpuscope_model::ranks::RankSet;
+use gpuscope_model::resources::Device;
+use gpuscope_store::{Part, Result, Sorted};
+use serde::{Deserialize, Serialize};
+
+use crate::View;
+use crate::imbalance::percent;
+use crate::job::{self, Member, Rank, sound_ns};
+use crate::lane::lane_time_ns;
+use crate::summary::Summary;
+
+/// Ranks are alike if no share differs by more, nor their times by twice that, nor their memory by five times.
+const FINEST_TOLERANCE: f64 = 0.04;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Activity {
+    /// All that is not one of the others, sleeping included.
+    User,
+    OpenMp,
+    Mpi,
+    Cuda,
+    Io,
+}
+
+impl Activity {
+    pub const ALL: [Self; 5] = [Self::User, Self::OpenMp, Self::Mpi, Self::Cuda, Self::Io];
+}
+
+/// One rank, or the mean of several.
+#[derive(Clone)]
+pub struct RankRow {
+    pub first_rank: u32,
+    pub ranks: RankSet,
+    pub hosts: BTreeSet<Text>,
+    /// `None`, like the next two, where several differ.
+    pub pid: Option<u32>,
+    pub cores: Option<RankSet>,
+    pub threads: Option<u64>,
+    pub gpus: Vec<Device>,
+    /// Of several, the most.
+    pub peak_memory_bytes: Option<u64>,
+    /// Of all its threads and processes.
+    pub cpu_ns: Option<i64>,
+    pub time_ns: i64,
+    /// By [`Activity`]. `None` if that was not watched.
+    parts_ns: [Option<i64>; 5],
+}
+
+impl RankRow {
+    pub fn part_ns(&self, activity: Activity) -> Option<i64> {
+        self.parts_ns[activity as usize]
+    }
+
+    pub fn part_pct(&self, activity: Activity) -> Option<f64> {
+        percent(self.part_ns(activity)? as f64, self.time_ns as f64)
+    }
+
+    fn distance(&self, other: &Self) -> f64 {
+        let apart = |a: f64, b: f64| (a - b).abs() / a.max(b).max(1.0);
+        let share = |row: &Self, activity| row.part_pct(activity).unwrap_or(0.0).min(100.0) / 100.0;
+        let memory = |row: &Self| row.peak_memory_bytes.unwrap_or(0) as f64;
+        let sizes = [
+            apart(self.time_ns as f64, other.time_ns as f64) / 2.0,
+            apart(memory(self), memory(other)) / 5.0,
+        ];
+        let shares = Activity::ALL.map(|activity| (share(self, activity) - share(other, activity)).abs());
+        shares.into_iter().chain(sizes).fold(0.0, f64::max)
+    }
+}
+
+/// The main thread's time in CUDA calls, less what is counted as MPI or I/O.
+fn cuda_ns(view: &View, part: &Part) -> Result<Option<i64>> {
+    let Some(main_thread) = part.process.pid.filter(|_| part.row_count::<Call>() > 0) else {
+        return Ok((part.row_count::<Call>() == 0 && !job::has_gpu_work(part)).then_some(0));
+    };
+    let period = move |thread: u32, start_ns: i64, duration_ns: i64, is_cuda: bool| {
+        let start_ns = lane_time_ns(view, start_ns);
+        (thread == main_thread).then(|| (start_ns, (start_ns + sound_ns(duration_ns), is_cuda)))
+    };
+    let columns = ["start_ns", "duration_ns", "thread"];
+    let periods = Sorted::merge(vec![
+        (part.rows::<Call>(&columns)?)
+            .sorted_by("start_ns", move |row| period(row.thread, row.start_ns, row.duration_ns, true)),
+        (part.rows::<MpiCall>(&columns)?)
+            .sorted_by("start_ns", move |row| period(row.thread, row.start_ns, row.duration_ns?, false)),
+        (part.rows::<IoCall>(&columns)?)
+            .sorted_by("start_ns", move |row| period(row.thread, row.start_ns, row.duration_ns, false)),
+    ]);
+    // The length and the end of the union of all, and of that without CUDA.
+    let mut unions = [(0, i64::MIN); 2];
+    for entry in periods {
+        let (start_ns, (end_ns, is_cuda)) = entry?;
+        for (length_ns, reached_ns) in unions.iter_mut().take(if is_cuda { 1 } else { 2 }) {
+            *length_ns += (end_ns - start_ns.max(*reached_ns)).max(0);
+            *reached_ns = end_ns.max(*reached_ns);
+        }
+    }
+    Ok(Some(unions[0].0 - unions[1].0))
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct InCuda(Option<i64>);
+
+impl Summary for InCuda {
+    const NAME: &'static str = "in_cuda";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        cuda_ns(view, part).map(Self)
+    }
+}
+
+/// All that any of these threads was allowed on.
+pub(crate) fn cores_of<'a>(threads: impl IntoIterator<Item = &'a Thread>) -> Option<RankSet> {
+    let lists: BTreeSet<&str> = threads.into_iter().filter_map(|thread| thread.cores.as_deref()).collect();
+    Vec::from_iter(lists).join(",").parse().ok()
+}
+
+fn row(view: &View, rank: &Rank) -> Result<RankRow> {
+    let sum =
+        |figure: fn(&Member) -> Option<i64>| rank.mains.iter().filter_map(figure).reduce(i64::saturating_add);
+    let (mut threads, mut gpus, mut in_cuda_ns) = (Vec::new(), Vec::<Device>::new(), None::<i64>);
+    for main in &rank.mains {
+        threads.extend(main.part.load::<Thread>()?);
+        in_cuda_ns =
+            in_cuda_ns.into_iter().chain(view.summary::<InCuda>(main.part)?.0).reduce(i64::saturating_add);
+    }
+    let mut cpu_ns = None::<i64>;
+    for member in &rank.members {
+        gpus.extend(job::used_gpus(member.part)?);
+        let times_ns =
+            member.part.load::<Thread>()?.into_iter().filter_map(|thread| thread.cpu_ns.map(sound_ns));
+        cpu_ns = cpu_ns.into_iter().chain(times_ns).reduce(i64::saturating_add);
+    }
+    gpus.sort_by_key(|gpu| (gpu.device, gpu.uuid.clone()));
+    gpus.dedup_by_key(|gpu| (gpu.device, gpu.uuid.clone()));
+    let time_ns = sum(|main| Some(main.usage.recorded_ns)).unwrap_or(0);
+    let mut left_ns = time_ns;
+    // The parts can overlap where calls have no rows, and must still fit into the whole.
+    let mut take = |ns: Option<i64>| ns.map(|ns| ns.min(left_ns)).inspect(|ns| left_ns -= ns);
+    let (mpi_ns, io_ns) = (take(sum(|main| main.usage.mpi_ns)), take(sum(|main| main.usage.io_ns)));
+    let (openmp_ns, in_cuda_ns) = (take(sum(|main| main.usage.openmp_ns)), take(in_cuda_ns));
+    Ok(RankRow {
+        first_rank: rank.rank,
+        ranks: [rank.rank].into_iter().collect(),
+        hosts: rank.mains.iter().filter_map(|main| main.part.process.host.clone()).collect(),
+        pid: rank.mains[0].part.process.pid.filter(|_| rank.mains.len() == 1),
+        cores: cores_of(&threads),
+        threads: rank.thread_count(),
+        gpus,
+        peak_memory_bytes: rank.mains.iter().filter_map(|main| main.usage.peak_memory_bytes).max(),
+        cpu_ns,
+        time_ns,
+        parts_ns: [Some(left_ns), openmp_ns, mpi_ns, in_cuda_ns, io_ns],
+    })
+}
+
+/// Only the rank filter applies.
+pub fn ranks(view: &View) -> Result<Vec<RankRow>> {
+    job::ranks(view).iter().map(|rank| row(view, rank)).collect()
+}
+
+fn mean_of(rows: &[&RankRow]) -> RankRow {
+    let mean = |figure: &dyn Fn(&RankRow) -> Option<i64>| {
+        let sum_ns = rows.iter().filter_map(|row| Some(figure(row)? as f64)).reduce(|a, b| a + b)?;
+        Some((sum_ns / rows.len() as f64).round() as i64)
+    };
+    let first = rows[0];
+    let are_all = |is_same: &dyn Fn(&RankRow) -> bool| rows.iter().all(|row| is_same(row));
+    let numbers = |row: &RankRow| row.gpus.iter().map(|gpu| gpu.device).collect::<Vec<_>>();
+    RankRow {
+        first_rank: first.first_rank,
+        ranks: rows.iter().map(|row| row.first_rank).collect(),
+        hosts: rows.iter().flat_map(|row| row.hosts.iter().cloned()).collect(),
+        pid: first.pid.filter(|_| rows.len() == 1),
+        cores: first.cores.clone().filter(|_| are_all(&|row| row.cores == first.cores)),
+        threads: first.threads.filter(|_| are_all(&|row| row.threads == first.threads)),
+        gpus: match are_all(&|row| numbers(row) == numbers(first)) {
+            true => first.gpus.clone(),
+            false => rows.iter().flat_map(|row| row.gpus.iter().cloned()).collect(),
+        },
+        peak_memory_bytes: rows.iter().filter_map(|row| row.peak_memory_bytes).max(),
+        cpu_ns: mean(&|row| row.cpu_ns),
+        time_ns: mean(&|row| Some(row.time_ns)).unwrap_or(0),
+        parts_ns: Activity::ALL.map(|activity| mean(&|row| row.part_ns(activity))),
+    }
+}
+
+/// `None` if there would be more groups than `most`.
+fn groups_within(rows: &[RankRow], tolerance: f64, most: usize) -> Option<Vec<Vec<&RankRow>>> {
+    let mut groups: Vec<Vec<&RankRow>> = Vec::new();
+    for row in rows {
+        match groups.iter().position(|group| group[0].distance(row) <= tolerance) {
+            Some(position) => groups[position].push(row),
+            None if groups.len() < most => groups.push(vec![row]),
+            None => return None,
+        }
+    }
+    Some(groups)
+}
+
+/// Folds more rows than `most` into groups of like ranks. One that is like no other keeps its row.
+pub fn fold(rows: Vec<RankRow>, most: usize) -> Vec<RankRow> {
+    if rows.len() <= most {
+        return rows;
+    }
+    // No distance is above 1, so that one of these succeeds.
+    let mut tolerances = std::iter::successors(Some(FINEST_TOLERANCE), |last| Some(last * 1.5)).take(10);
+    let groups = tolerances.find_map(|tolerance| groups_within(&rows, tolerance, most));
+    groups.unwrap_or_default().iter().map(|group| mean_of(group)).collect()
+}

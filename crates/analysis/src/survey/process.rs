@@ -1,0 +1,194 @@
+//! One pass over each lane of a process.
+
+use std::thread;
+
+use gpuscope_model::Text;
+use gpuscope_store::{Part, Result};
+use serde::{Deserialize, Serialize};
+
+use super::LeadIn;
+use crate::devices::{DeviceTimes, Usage, Use};
+use crate::findings::job::Outcome;
+use crate::findings::ledger::Ledger;
+use crate::idle::host::BACK_TO_BACK_NS;
+use crate::idle::{Cause, Causes, IdlePeriod, IdleRow};
+use crate::lane::{self, Class, Depth, Operation};
+use crate::steps::{Loop, Phase, Step};
+use crate::summary::Summary;
+use crate::sweep::{Explained, Sweep, Visitor};
+use crate::{Filter, Lane, View};
+
+/// For more of the longest gaps than this, the events are read.
+pub const SUMMARISED_GAPS: usize = 50;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct IdleTotals {
+    /// By phase, and last that of lanes without steps.
+    causes: [Causes; 4],
+    gaps: [u64; Cause::ALL.len()],
+    pub unexplained_ns: f64,
+}
+
+impl IdleTotals {
+    pub fn merge(&mut self, other: &Self) {
+        self.causes.iter_mut().zip(&other.causes).for_each(|(all, some)| *all += some);
+        self.gaps.iter_mut().zip(other.gaps).for_each(|(all, some)| *all += some);
+        self.unexplained_ns += other.unexplained_ns;
+    }
+
+    pub fn rows(&self, has_steps: bool) -> Vec<IdleRow> {
+        let total_ns = |cause| self.causes.iter().map(|causes| causes[cause]).fold(0, i64::saturating_add);
+        let all_ns: f64 = Cause::ALL.iter().map(|&cause| total_ns(cause) as f64).sum();
+        let row = |cause: Cause| IdleRow {
+            cause,
+            total_ns: total_ns(cause),
+            percent: total_ns(cause) as f64 * 100.0 / all_ns,
+            by_phase_ns: has_steps.then(|| [0, 1, 2].map(|phase| self.causes[phase][cause])),
+            gaps: self.gaps[cause as usize],
+        };
+        let mut rows: Vec<IdleRow> = Cause::ALL.into_iter().map(row).filter(|row| row.total_ns > 0).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse(row.total_ns));
+        rows
+    }
+}
+
+struct Surveyor<'a> {
+    filter: &'a Filter,
+    ledger: Ledger<'a>,
+    steps: Loop,
+    usage: Usage,
+    totals: IdleTotals,
+    longest: Vec<IdlePeriod>,
+    kept_gaps: usize,
+}
+
+pub(super) fn passes(filter: &Filter, gap: &IdlePeriod) -> bool {
+    let mut names = [&gap.place.range, &gap.place.operator, &gap.call, &gap.function]
+        .into_iter()
+        .flatten()
+        .map(Text::as_ref);
+    filter.keeps_name(gap.causes.largest().as_str()) || names.any(|name| filter.keeps_name(name))
+}
+
+impl Visitor for Surveyor<'_> {
+    #[inline]
+    fn gap(&mut self, explained: &mut Explained, next: &Operation) -> Result<()> {
+        self.ledger.add_gap(explained, next)?;
+        let (totals, duration_ns) = (&mut self.totals, explained.gap.duration_ns());
+        self.usage.idle_ns += duration_ns;
+        totals.causes[explained.phase.map_or(3, |phase| phase as usize)].add_gap(&explained.gap.causes);
+        totals.gaps[explained.largest as usize] += 1;
+        let causes = &explained.gap.causes;
+        totals.unexplained_ns +=
+            (causes[Cause::Queued] + causes[Cause::Unknown] - BACK_TO_BACK_NS).max(0) as f64;
+        let longest = &mut self.longest;
+        if longest.len() < self.kept_gaps || longest.last().is_some_and(|last| last.duration_ns < duration_ns)
+        {
+            let row = explained.period()?;
+            if passes(self.filter, &row) {
+                longest.insert(longest.partition_point(|known| known.duration_ns >= duration_ns), row);
+                longest.truncate(self.kept_gaps);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn operation(&mut self, operation: &Operation, phase: Option<Phase>) {
+        self.ledger.add_operation(operation, phase);
+        let used_for = match operation.class {
+            Class::Compute => Use::Compute,
+            Class::Communication => Use::Communication,
+            _ => Use::Transfer,
+        };
+        self.usage.operations += 1;
+        self.usage.add(operation.start_ns, operation.end_ns, used_for);
+    }
+
+    #[inline]
+    fn step(&mut self, step: Step) {
+        self.steps.add(step);
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Surveyed {
+    pub device: u32,
+    pub operations: u64,
+    pub times: Option<DeviceTimes>,
+    pub idle: IdleTotals,
+    pub longest_gaps: Vec<IdlePeriod>,
+    pub steps: Option<Loop>,
+    pub outcome: Option<Outcome>,
+    pub lead_in: Option<LeadIn>,
+}
+
+fn survey_lane<'a: 's, 's>(
+    view: &'a View,
+    lane: Lane<'a>,
+    devices: &[u32],
+    kept_gaps: usize,
+    scope: &'s thread::Scope<'s, '_>,
+) -> Result<Surveyed> {
+    let mut sweep = Sweep::new(view, lane, devices, Depth::Everything, Some(scope))?;
+    let mut surveyor = Surveyor {
+        filter: &view.filter,
+        ledger: Ledger::new(view, lane, devices.len() == 1)?,
+        steps: Loop::default(),
+        usage: Usage::default(),
+        totals: IdleTotals::default(),
+        longest: Vec::new(),
+        kept_gaps,
+    };
+    while sweep.advance(&mut surveyor)? {}
+    let Surveyor { ledger, steps, usage, totals, longest, .. } = surveyor;
+    let steps = sweep
+        .stepper
+        .as_ref()
+        .map(|found| Loop { operations_per_step: found.operations_per_step(), ..steps });
+    let outcome = ledger.finish(&mut sweep, steps.as_ref())?;
+    let lead_in = sweep.lead_in.as_ref().filter(|_| !view.filter.limits_time() && !sweep.has_windows());
+    Ok(Surveyed {
+        device: lane.device,
+        operations: usage.operations,
+        times: usage.times(),
+        idle: totals,
+        longest_gaps: longest,
+        steps,
+        outcome,
+        lead_in: lead_in.map(|(gap, _)| LeadIn { first_work_ns: gap.end_ns, causes: gap.causes }),
+    })
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Lanes(pub(super) Vec<Surveyed>);
+
+impl Lanes {
+    pub(super) fn survey(view: &View, part: &Part, kept_gaps: usize) -> Result<Self> {
+        let devices = lane::devices_of(part)?;
+        let kept = devices.iter().filter(|&&device| view.filter.keeps_device(Some(device)));
+        let surveyed = kept.map(|&device| {
+            thread::scope(|scope| survey_lane(view, Lane { part, device }, &devices, kept_gaps, scope))
+        });
+        surveyed.collect::<Result<_>>().map(Self)
+    }
+}
+
+impl Summary for Lanes {
+    const NAME: &'static str = "lanes";
+
+    fn from_events(view: &View, part: &Part) -> Result<Self> {
+        Self::survey(view, part, SUMMARISED_GAPS)
+    }
+
+    fn shift(&mut self, by_ns: i64) {
+        for Surveyed { times, longest_gaps, steps, outcome, lead_in, .. } in &mut self.0 {
+            outcome.iter_mut().for_each(|outcome| outcome.shift(by_ns));
+            let moments_ns = (times.iter_mut().map(|times| &mut times.start_ns))
+                .chain(longest_gaps.iter_mut().map(|gap| &mut gap.start_ns))
+                .chain(steps.iter_mut().flat_map(|steps| &mut steps.slowest).map(|step| &mut step.start_ns))
+                .chain(lead_in.iter_mut().map(|lead_in| &mut lead_in.first_work_ns));
+            moments_ns.for_each(|ns| *ns = ns.saturating_add(by_ns));
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! File I/O through POSIX, C's and C++'s streams, and Python.
+
+use serde_json::{Value, json};
+
+use super::row;
+use crate::bench::Bench;
+
+/// By the last part of their paths.
+pub fn files(bench: &Bench, columns: &[&str]) -> Value {
+    let entry = |row: &Value| {
+        let name = row["path"].as_str().unwrap().rsplit('/').next().unwrap().to_owned();
+        (name, columns.iter().map(|column| row[column].clone()).collect::<Value>())
+    };
+    bench.table("files").iter().map(entry).collect()
+}
+
+#[test]
+fn every_way_to_a_file_is_counted_exactly() {
+    for flags in ["", "-O2 -D_FORTIFY_SOURCE=2 -D_FILE_OFFSET_BITS=64"] {
+        let Some(bench) = Bench::built(&[&format!("c++ {flags} $tests/files.cpp -o files")]) else { return };
+        assert_eq!(bench.recorded("-- ./files"), "515260\n");
+        let expected = json!({
+            "posix": [5300, 10_305], "copy": [0, 5001], "stdio": [5001, 5001], "iostream": [0, 3000], "a\u{1b}name": [0, 9],
+        });
+        assert_eq!(files(&bench, &["read_bytes", "written_bytes"]), expected);
+        assert_eq!(
+            files(&bench, &["reads", "writes", "small_writes", "syncs"])["posix"],
+            json!([2, 3, 2, 1])
+        );
+        bench.recorded("--without files -- ./files");
+        assert_eq!(files(&bench, &[]), json!({}));
+    }
+}
+
+#[test]
+fn many_small_writes_are_found_and_stay_exact() {
+    let bench = Bench::new();
+    let Some(ran) = bench.sh("dd --version && $record -- dd if=/dev/zero of=small bs=10 count=400000") else {
+        return;
+    };
+    ran.exits(0).says("After 100,000 I/O calls");
+    assert_eq!(files(&bench, &["writes", "written_bytes"]), json!({"small": [400_000, 4_000_000]}));
+    row(&bench.table("findings"), "rule", "small_writes");
+}
+
+#[test]
+fn files_beyond_the_limit_are_counted_together() {
+    let Some(bench) = Bench::built(&["python3 --version"]) else { return };
+    let script = "import os\nfile = os.open('0', os.O_CREAT | os.O_WRONLY)\nfor name in range(66000):\n  \
+                  os.rename(str(name), str(name + 1)); copy = os.dup(file); os.write(copy, b'x'); os.close(copy)";
+    bench.recorded(&format!("-- python3 -c \"{script}\""));
+    let rows = bench.table("files");
+    assert_eq!(rows.iter().map(|row| row["written_bytes"].as_u64().unwrap()).sum::<u64>(), 66_000);
+    assert!(row(&rows, "path", "(other files)")["writes"].as_u64() >= Some(66_000 - 65_536));
+}

@@ -1,0 +1,298 @@
+//! Converts the GPU's side of a spool.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use gpuscope_model::Text;
+use gpuscope_model::diagnostic::Diagnostic;
+use gpuscope_model::events::Call;
+use gpuscope_model::resources::Process;
+use gpuscope_nvidia::activity::{self, Activity};
+use gpuscope_nvidia::calls::{self, Api, Role};
+use gpuscope_spool::buffers;
+use gpuscope_spool::event::{CuptiStart, Event};
+use gpuscope_spool::log::{self, Next, Status};
+use gpuscope_store::PartWriter;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::diagnose::Problems;
+use super::linker::{Launch, Linker};
+use super::nesting::{OuterCalls, OwnCalls};
+use super::profile::Profile;
+use super::ranges::OpenRanges;
+use super::resources::Resources;
+use super::sink::{Operation, Sink};
+use super::structure::Structures;
+use super::{obstacles, ranges, vendor};
+
+pub struct GpuSide {
+    spool: PathBuf,
+    reader: log::Reader,
+    cupti: Option<CuptiStart>,
+    call_names: FxHashMap<(Api, u32), (Text, Option<Text>, Role)>,
+    /// The last ticket under which each slot's records reached the log.
+    logged_tickets: FxHashMap<u32, u64>,
+    /// Of the buffers that were read from their slots.
+    leftover_tickets: FxHashSet<u64>,
+    outer_calls: OuterCalls,
+    own_calls: OwnCalls,
+    sink: Sink,
+    linker: Linker,
+    ranges: OpenRanges,
+    resources: Resources,
+    structures: Structures,
+    problems: Problems,
+    /// `None` for a trace.
+    profile: Option<Profile>,
+}
+
+impl GpuSide {
+    pub fn new(spool: &Path, reader: log::Reader, part: PartWriter) -> Self {
+        Self {
+            spool: spool.to_owned(),
+            reader,
+            cupti: None,
+            call_names: FxHashMap::default(),
+            logged_tickets: FxHashMap::default(),
+            leftover_tickets: FxHashSet::default(),
+            outer_calls: OuterCalls::default(),
+            own_calls: OwnCalls::default(),
+            structures: Structures::new(&part),
+            sink: Sink::new(part),
+            linker: Linker::default(),
+            ranges: OpenRanges::default(),
+            resources: Resources::default(),
+            problems: Problems::default(),
+            profile: None,
+        }
+    }
+
+    pub fn status(&mut self) -> anyhow::Result<Status> {
+        self.reader.refresh(&self.spool);
+        Ok(self.reader.status()?)
+    }
+
+    /// Converts all that the log holds so far. Gives the offset of any damage that stops it.
+    pub fn catch_up(&mut self) -> anyhow::Result<Option<u64>> {
+        loop {
+            match self.reader.next_frame()? {
+                Next::Frame(events) if self.was_left_over(&events) => {}
+                Next::Frame(events) => events.into_iter().try_for_each(|event| self.take_event(event))?,
+                Next::End => return Ok(None),
+                Next::Damage { offset } => return Ok(Some(offset)),
+            }
+        }
+    }
+
+    fn was_left_over(&self, frame: &[Event]) -> bool {
+        matches!(frame.last(), Some(Event::BufferLogged { ticket, .. }) if self.leftover_tickets.contains(ticket))
+    }
+
+    fn take_event(&mut self, event: Event) -> gpuscope_store::Result<()> {
+        match event {
+            Event::ProcessStart(_) | Event::Host(_) => {}
+            Event::CuptiStart(cupti) => {
+                let named = |(api, id, name): &(Api, u32, String)| {
+                    let plain = calls::plain_name(name);
+                    (
+                        (*api, *id),
+                        (plain.into(), (plain != name).then(|| name.as_str().into()), calls::role(name)),
+                    )
+                };
+                self.call_names = cupti.calls.iter().map(named).collect();
+                self.cupti = Some(cupti);
+            }
+            Event::Name { address, text } => self.sink.names.define(address, Cow::into_owned(text)),
+            Event::Activity(activity) => self.take_activity(activity)?,
+            Event::BufferLogged { slot, ticket } => {
+                self.logged_tickets.insert(slot, ticket);
+                self.end_buffer()?;
+            }
+            // Their times would be mostly those of profiling.
+            Event::Push(_) | Event::RangeStart { .. } | Event::Mark(_) if self.profile.is_some() => {}
+            Event::Push(label) => self.ranges.push(label),
+            Event::RangeStart { id, label } => self.ranges.start(id, label),
+            Event::Pop { time_ns, thread, domain } => {
+                self.sink.range(self.ranges.pop(thread, &domain, time_ns))?
+            }
+            Event::RangeEnd { id, time_ns } => self.sink.range(self.ranges.end(id, time_ns))?,
+            Event::Mark(label) => self.sink.range(Some(ranges::mark(label)))?,
+            Event::ContextCreated { context, device, time_ns } => {
+                self.resources.created(context, device, time_ns)
+            }
+            Event::ContextCost { context, primary, start_ns, duration_ns } => {
+                self.resources.creation_returned(context, primary, start_ns, duration_ns);
+            }
+            Event::ContextDestroyed { context, time_ns } => self.resources.destroyed(context, time_ns),
+            Event::CacheConfig { context, config } => self.resources.configured(context, config),
+            Event::WindowOpened { time_ns } => self.sink.windows.open(time_ns),
+            Event::WindowClosed { time_ns } => self.sink.windows.close(time_ns),
+            Event::WindowRestarted { time_ns } => {
+                self.sink.restart(time_ns);
+                self.problems.was_restarted = true;
+                self.profile.iter_mut().for_each(|profile| *profile = Profile::default());
+            }
+            Event::Wait(wait) => self.sink.wait(vendor::wait(&wait))?,
+            Event::Trouble(trouble) => self.problems.add(trouble),
+            Event::GraphNodeCreated { node, thread } => {
+                self.structures.node_created(node, self.ranges.path(thread))
+            }
+            Event::GraphNodeCloned { original, node } => self.structures.node_cloned(original, node),
+            Event::GraphInstantiated(instantiation) => self.structures.instantiated(*instantiation)?,
+            Event::GraphUpdated { executable } => self.structures.updated(executable),
+            Event::OwnCalls { thread, start_ns, end_ns } => self.own_calls.add(thread, start_ns, end_ns),
+            Event::ModuleLoaded { module, bytes, launches } => {
+                self.structures.module_loaded(module, bytes, launches)?
+            }
+            Event::ProfileStarted => self.profile = Some(Profile::default()),
+            Event::Profiled(launch) => {
+                _ = self.profile.get_or_insert_default().launches.insert(launch.number, *launch)
+            }
+            Event::Sampled { symbol, device, places, lines } => {
+                self.profile.get_or_insert_default().add_samples(symbol, device, places, lines)
+            }
+            Event::LaunchesCounted(counts) => {
+                self.profile.get_or_insert_default().launch_counts.extend(counts)
+            }
+            Event::Hindered { symbol, obstacle } => {
+                self.profile.get_or_insert_default().obstacles.entry(obstacle).or_default().push(symbol)
+            }
+        }
+        Ok(())
+    }
+
+    fn take_activity(&mut self, activity: Activity) -> gpuscope_store::Result<()> {
+        match activity {
+            Activity::Kernel(kernel) => {
+                let name_id = self.sink.names.id_at(kernel.name_address);
+                let kernel = vendor::kernel(&kernel, name_id);
+                self.profile.iter_mut().for_each(|profile| profile.add_traced(&kernel));
+                self.linker.add(Operation::Kernel(kernel));
+            }
+            Activity::Memcpy(copy) => self.linker.add(Operation::Transfer(vendor::memcpy(&copy))),
+            Activity::Memset { work, memory, bytes } => {
+                self.linker.add(Operation::Transfer(vendor::memset(&work, memory, bytes)));
+            }
+            Activity::Graph(work) => self.linker.add(Operation::Graph(vendor::graph(&work))),
+            Activity::Migration(migration) => {
+                vendor::migration(&migration)
+                    .into_iter()
+                    .for_each(|moved| self.linker.add(Operation::Transfer(moved)));
+            }
+            Activity::Call(call) if self.own_calls.contains(&call) => {}
+            Activity::Call(call) => {
+                self.outer_calls.add(call).iter().try_for_each(|call| self.take_call(call))?
+            }
+            Activity::Allocation(allocation) => self.sink.allocation(vendor::allocation(&allocation))?,
+            Activity::Stream(stream) => self.resources.add_stream(&stream),
+            Activity::Device(device) => {
+                self.resources
+                    .add_device(vendor::device(&device, self.sink.names.text_at(device.name_address)));
+            }
+        }
+        Ok(())
+    }
+
+    fn take_call(&mut self, raw: &activity::Call) -> gpuscope_store::Result<()> {
+        let Some((name, symbol, role)) = self.call_names.get(&(raw.api, raw.id)) else { return Ok(()) };
+        let call = Call {
+            start_ns: raw.timing.start_ns,
+            duration_ns: raw.timing.duration_ns,
+            thread: raw.thread,
+            name: name.clone(),
+            symbol: symbol.clone(),
+            correlation: Some(raw.correlation),
+            result: Some(raw.result),
+        };
+        let succeeded = raw.result == 0;
+        match role {
+            Role::BeginCapture if succeeded => self.linker.capture_began(call.start_ns),
+            Role::EndCapture if calls::has_ended_capture(raw.result) => {
+                self.linker.capture_ended(raw.timing.end_ns())
+            }
+            _ => {}
+        }
+        self.problems.note_call(&call);
+        self.resources.note_call(raw.correlation, &call, *role);
+        let windows = &self.sink.windows;
+        let owes_kernel = *role == Role::LaunchKernel
+            && succeeded
+            && windows.contains(call.start_ns)
+            && windows.contains(raw.timing.end_ns());
+        let launch = Launch { start_ns: call.start_ns, thread: call.thread, owes_kernel };
+        self.linker.note_call(raw.correlation, launch, &mut self.sink)?;
+        self.sink.call(call)
+    }
+
+    fn end_buffer(&mut self) -> gpuscope_store::Result<()> {
+        self.outer_calls.take_settled().iter().try_for_each(|call| self.take_call(call))?;
+        self.linker.link_added(&mut self.sink)
+    }
+
+    fn has_lost_buffers(&self) -> bool {
+        self.cupti.is_some() && !buffers::is_intact(&self.spool, self.logged_tickets.keys().copied().max())
+    }
+
+    /// Converts all that the log holds, to find out.
+    pub fn is_damaged(&mut self) -> anyhow::Result<bool> {
+        Ok(self.catch_up()?.is_some() || self.has_lost_buffers())
+    }
+
+    /// Takes the records that CUPTI never handed back.
+    fn take_leftovers(&mut self) -> anyhow::Result<()> {
+        let Some(sizes) = self.cupti.as_ref().map(|cupti| cupti.record_sizes.clone()) else { return Ok(()) };
+        self.problems.has_lost_buffers = self.has_lost_buffers();
+        let is_logged = |slot, ticket| self.logged_tickets.get(&slot) == Some(&ticket);
+        for buffer in buffers::read_leftovers(&self.spool, is_logged)? {
+            let (ticket, records) = buffer?;
+            self.leftover_tickets.insert(ticket);
+            sizes
+                .split(&records)
+                .filter_map(Activity::decode)
+                .try_for_each(|found| self.take_activity(found))?;
+            self.end_buffer()?;
+        }
+        Ok(())
+    }
+
+    /// Converts the rest, and gives the part with its tables.
+    pub fn finish(
+        mut self,
+        process: &mut Process,
+        diagnostics: &mut Vec<Diagnostic>,
+        is_running: bool,
+    ) -> anyhow::Result<PartWriter> {
+        self.reader.refresh(&self.spool);
+        self.catch_up()?;
+        let status = self.reader.status()?;
+        self.take_leftovers()?;
+        // A process that still runs may have moved buffers from their slots to the log meanwhile.
+        self.problems.damage_offset = self.catch_up()?;
+        self.outer_calls.take_all().iter().try_for_each(|call| self.take_call(call))?;
+        self.problems.launches_without_kernel = self.linker.finish(&mut self.sink)?;
+        self.ranges.into_unclosed().try_for_each(|range| self.sink.range(Some(range)))?;
+
+        if self.profile.is_some() {
+            // A profile records no calls.
+            self.sink.unlinked_count = 0;
+        }
+        diagnostics.extend(self.problems.into_diagnostics(&self.sink, status, is_running));
+        if let Some(profile) = &self.profile {
+            diagnostics.extend(obstacles::of_profile(profile));
+            diagnostics.extend(
+                (profile.is_empty() && self.resources.has_context()).then(obstacles::nothing_profiled),
+            );
+        }
+        let tables = self
+            .profile
+            .map(|profile| profile.into_tables(&mut self.sink, |device| self.resources.sm_count(device)));
+        let tables = tables.transpose()?;
+        let mut part = self.sink.finish(process.start_ns)?;
+        tables.map_or(Ok(()), |tables| tables.write(&mut part))?;
+        self.resources.write(&mut part)?;
+        self.structures.write(&mut part)?;
+        process.cupti_version = self.cupti.as_ref().and_then(|cupti| cupti.version);
+        process.cupti_path = self.cupti.map(|cupti| cupti.path.into());
+        Ok(part)
+    }
+}

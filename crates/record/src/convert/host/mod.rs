@@ -1,0 +1,353 @@
+//! Converts the host's side of a spool.
+
+mod diagnose;
+mod gpu_metrics;
+mod stacks;
+mod totals;
+mod tree;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use gpuscope_model::Text;
+use gpuscope_model::diagnostic::Diagnostic;
+use gpuscope_model::energy::{EnergyNews, EnergyReading, EnergySource};
+use gpuscope_model::files::IoCall;
+use gpuscope_model::host::{Sample, Sampler, Thread, Usage};
+use gpuscope_model::mpi::{MpiCall, MpiKind};
+use gpuscope_model::ranks::RankSet;
+use gpuscope_model::resources::Process;
+use gpuscope_model::windows::{Window, Windows};
+use gpuscope_spool::event::{Event, ProcessStart};
+use gpuscope_spool::host::{self, Gap, Gate, HostEvent, MpiFacts, ThreadState};
+use gpuscope_spool::log::{self, Next, Status};
+use gpuscope_spool::settings::HostChoice;
+use gpuscope_spool::totals::VALUE_COUNT;
+use gpuscope_store::{PartWriter, Result, TableWriter};
+use rustc_hash::FxHashMap;
+
+use self::gpu_metrics::GpuMetrics;
+use self::stacks::Stacks;
+
+const OTHER_FILES: &str = "(other files)";
+/// A sample that claims more is damaged: it would be of a day's CPU time at 100 Hz.
+const MAX_PERIODS: u32 = 10_000_000;
+
+/// Of a spool that a recorder writes, and not the process itself.
+#[derive(Clone, Copy)]
+pub enum Recorder {
+    Writing { pid: u32 },
+    Done,
+}
+
+struct MpiSite {
+    name: Text,
+    kind: MpiKind,
+    frame: Option<u32>,
+}
+
+/// What the ids in events and totals stand for.
+#[derive(Default)]
+struct Ids {
+    mpi_sites: FxHashMap<u32, MpiSite>,
+    /// Their frames.
+    regions: FxHashMap<u32, u32>,
+    paths: FxHashMap<u32, Text>,
+}
+
+pub struct HostSide {
+    spool: PathBuf,
+    reader: log::Reader,
+    start: ProcessStart,
+    pub recorder: Option<Recorder>,
+    /// `None` for a log of energy or of GPU metrics alone.
+    choice: Option<HostChoice>,
+    usage: Usage,
+    world: Option<(u32, u32)>,
+    /// Each from its time on.
+    gate: (i64, Gate),
+    windows: Windows,
+    ids: Ids,
+    stacks: Stacks,
+    threads: BTreeMap<u32, Thread>,
+    unsampled_ns: i64,
+    totals_at_restart: Vec<[u64; VALUE_COUNT]>,
+    gaps: BTreeSet<Gap>,
+    samples: TableWriter<Sample>,
+    mpi_calls: TableWriter<MpiCall>,
+    io_calls: TableWriter<IoCall>,
+    energy_sources: Vec<EnergySource>,
+    energy_readings: TableWriter<EnergyReading>,
+    gpu_metrics: GpuMetrics,
+}
+
+fn text_of(bytes: &[u8]) -> Option<Text> {
+    Some(String::from_utf8_lossy(bytes).trim_matches([' ', '\0']).into())
+        .filter(|text: &Text| !text.is_empty())
+}
+
+impl HostSide {
+    pub fn new(spool: &Path, reader: log::Reader, part: &PartWriter, start: ProcessStart) -> Self {
+        let (ids, threads, totals_at_restart, gaps, energy_sources, gate, windows) = Default::default();
+        Self {
+            spool: spool.to_owned(),
+            reader,
+            recorder: None,
+            choice: None,
+            usage: Usage { start_ns: start.time_ns, ..Usage::default() },
+            start,
+            world: None,
+            gate,
+            windows,
+            ids,
+            stacks: Stacks::new(part),
+            threads,
+            unsampled_ns: 0,
+            totals_at_restart,
+            gaps,
+            samples: part.table(),
+            mpi_calls: part.table(),
+            io_calls: part.table(),
+            energy_sources,
+            energy_readings: part.table(),
+            gpu_metrics: GpuMetrics::new(part),
+        }
+    }
+
+    pub fn status(&mut self) -> anyhow::Result<Status> {
+        self.reader.refresh(&self.spool);
+        Ok(self.reader.status()?)
+    }
+
+    /// Gives what stops it, if there is no frame. The first says who writes the log.
+    pub fn take_frame(&mut self) -> anyhow::Result<Option<Next>> {
+        let next = self.reader.next_frame()?;
+        let Next::Frame(events) = next else { return Ok(Some(next)) };
+        for event in events {
+            if let Event::Host(event) = event {
+                self.take_event(event)?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Converts all that the log holds so far. Gives the offset of any damage that stops it.
+    pub fn catch_up(&mut self) -> anyhow::Result<Option<u64>> {
+        let end = std::iter::repeat_with(|| self.take_frame())
+            .find_map(std::result::Result::transpose)
+            .transpose()?;
+        // A log that is full cannot be closed.
+        if self.recorder.is_some() && self.reader.status()?.stop_errno.is_some() {
+            self.recorder = Some(Recorder::Done);
+        }
+        Ok(if let Some(Next::Damage { offset }) = end { Some(offset) } else { None })
+    }
+
+    pub fn is_damaged(&mut self) -> anyhow::Result<bool> {
+        Ok(self.catch_up()?.is_some() || gpuscope_spool::totals::read(&self.spool)?.is_damaged)
+    }
+
+    fn change_gate(&mut self, time_ns: i64, gate: Gate) {
+        let (since_ns, old) = std::mem::replace(&mut self.gate, (time_ns, gate));
+        let (start_ns, end_ns) = (since_ns.max(old.earliest_ns), time_ns.min(old.deadline_ns));
+        if old.is_open && start_ns < end_ns {
+            self.windows.0.push(Window { start_ns, end_ns: Some(end_ns).filter(|&ns| ns < i64::MAX) });
+        }
+    }
+
+    fn add_samples(&mut self, end_ns: i64, thread: u32, frame: u32, count: u32) -> Result<()> {
+        let period_ns = self.usage.sample_period_ns.unwrap_or(0);
+        let time_of = |earlier: u32| {
+            end_ns.saturating_sub(period_ns.saturating_mul(earlier.into())).max(self.start.time_ns)
+        };
+        (0..count.min(MAX_PERIODS)).rev().try_for_each(|earlier| {
+            self.samples.push(Sample { start_ns: time_of(earlier), thread, frame: Some(frame) })
+        })
+    }
+
+    fn take_sample(&mut self, sample: &host::Sample) -> Result<()> {
+        let (frame, kernel_frame) = self.stacks.take(sample)?;
+        let own_ns = self.usage.sample_period_ns.unwrap_or(0).saturating_mul(sample.periods.into());
+        if let Some(kernel_frame) = kernel_frame {
+            self.add_samples(
+                sample.time_ns.saturating_sub(own_ns),
+                sample.thread,
+                kernel_frame,
+                sample.kernel_periods,
+            )?;
+        }
+        self.add_samples(sample.time_ns, sample.thread, frame, sample.periods)
+    }
+
+    fn take_thread(&mut self, state: ThreadState) {
+        let bits = state.cores.iter().flat_map(|word| (0..64).map(move |bit| word >> bit & 1 == 1));
+        let cores: RankSet =
+            (0..).zip(bits).filter_map(|(core, is_allowed)| is_allowed.then_some(core)).collect();
+        let cores = (!cores.is_empty()).then(|| cores.to_string().into());
+        let ThreadState { thread, cpu_ns, queued_ns, .. } = state;
+        self.usage.peak_memory_bytes = self.usage.peak_memory_bytes.max(state.peak_memory_bytes);
+        // A thread that has just ended has nothing more to tell.
+        if cores.is_some() || cpu_ns.is_some() {
+            self.threads
+                .insert(thread, Thread { thread, name: text_of(&state.name), cpu_ns, queued_ns, cores });
+        }
+    }
+
+    fn take_mpi_call(&mut self, site: u32, call: MpiCall, facts: MpiFacts) -> Result<()> {
+        let Some(MpiSite { name, kind, frame }) = self.ids.mpi_sites.get(&site) else { return Ok(()) };
+        let MpiFacts { bytes, tag, destination, source, root, instance } = facts;
+        // With no data, no rank needs to wait for another.
+        let is_void = *kind == MpiKind::Synchronizing && bytes == Some(0);
+        self.mpi_calls.push(MpiCall {
+            name: name.clone(),
+            kind: Some(if is_void { MpiKind::Collective } else { *kind }),
+            site: *frame,
+            bytes,
+            peer: destination.or(source).or(root),
+            tag,
+            destination,
+            source,
+            communicator: instance.map(|instance| instance.0),
+            communicator_size: instance.map(|instance| instance.1),
+            sequence: instance.map(|instance| instance.2),
+            ..call
+        })
+    }
+
+    fn take_event(&mut self, event: HostEvent<'static>) -> Result<()> {
+        match event {
+            HostEvent::Watching { choice, gate, cpu_model } => {
+                (self.choice, self.gate) = (Some(choice), (self.start.time_ns, gate));
+                (self.usage.sample_period_ns, self.usage.cpu_model) =
+                    (choice.sample_period_ns, text_of(&cpu_model));
+            }
+            HostEvent::WrittenBy { pid } => self.recorder = Some(Recorder::Writing { pid }),
+            HostEvent::Closed => self.recorder = Some(Recorder::Done),
+            HostEvent::Gate { time_ns, gate } => self.change_gate(time_ns, gate),
+            HostEvent::Restarted { time_ns, totals } => {
+                (self.windows, self.gate.0, self.totals_at_restart) = (Windows::default(), time_ns, totals);
+                (self.samples, self.mpi_calls, self.io_calls) =
+                    (self.samples.emptied(), self.mpi_calls.emptied(), self.io_calls.emptied());
+            }
+            HostEvent::Gap(gap) => _ = self.gaps.insert(gap),
+            HostEvent::Sampler(sampler) => self.usage.sampler = Some(sampler),
+            HostEvent::Module { unit, module } => self.stacks.add_module(unit, module),
+            HostEvent::Code { unit, code } => self.stacks.add_code(unit, code),
+            HostEvent::Sample(sample) => self.take_sample(&sample)?,
+            HostEvent::Unsampled { time_ns, thread, cpu_ns } => {
+                let period_ns = self.usage.sample_period_ns.unwrap_or(i64::MAX).max(1);
+                let all_ns = self.unsampled_ns.saturating_add(cpu_ns).max(0);
+                self.unsampled_ns = all_ns % period_ns;
+                let frame = self.stacks.unsampled()?;
+                self.add_samples(time_ns, thread, frame, (all_ns / period_ns) as u32)?;
+            }
+            HostEvent::Thread(state) => self.take_thread(state),
+            HostEvent::MpiStarted { library, world } => {
+                (self.usage.mpi_library, self.world) = (Some(library.into()), world)
+            }
+            HostEvent::MpiSite { site, name, kind, place } => {
+                let frame = (place.unit != 0).then(|| self.stacks.site(place)).transpose()?;
+                self.ids.mpi_sites.insert(site, MpiSite { name: name.into(), kind, frame });
+            }
+            HostEvent::MpiCall { site, thread, start_ns, duration_ns, facts } => self.take_mpi_call(
+                site,
+                MpiCall { start_ns, duration_ns: Some(duration_ns), thread, ..MpiCall::default() },
+                facts,
+            )?,
+            HostEvent::Region { site, place } => _ = self.ids.regions.insert(site, self.stacks.site(place)?),
+            HostEvent::File { file, path } => {
+                self.ids.paths.insert(
+                    file,
+                    path.map_or(OTHER_FILES.into(), |path| String::from_utf8_lossy(&path).into()),
+                );
+            }
+            HostEvent::IoCall { file, thread, start_ns, duration_ns, operation, bytes } => {
+                if let Some(path) = self.ids.paths.get(&file).cloned() {
+                    self.io_calls.push(IoCall { start_ns, duration_ns, thread, path, operation, bytes })?;
+                }
+            }
+            HostEvent::Energy(EnergyNews::Source(source)) => self.energy_sources.push(source),
+            HostEvent::Energy(EnergyNews::Reading(reading)) => self.energy_readings.push(reading)?,
+            HostEvent::GpuSampler(news) => self.gpu_metrics.take(news)?,
+        }
+        Ok(())
+    }
+
+    pub fn finish(
+        mut self,
+        part: &mut PartWriter,
+        process: &mut Process,
+        diagnostics: &mut Vec<Diagnostic>,
+        is_running: bool,
+    ) -> anyhow::Result<()> {
+        // The totals are read first, so that the log has all that they refer to.
+        let (status, totals) = (self.status()?, gpuscope_spool::totals::read(&self.spool)?);
+        let damage_offset = self.catch_up()?;
+        // A process that starts MPI alone, under another launcher, keeps the rank that it has there.
+        if let Some((rank, size)) = self.world.filter(|&(_, size)| size > 1 || self.start.rank.is_none()) {
+            (process.rank, process.rank_count) = (rank, Some(size));
+        }
+        if let Some(choice) = self.choice {
+            let losses = super::diagnose::of_log(status, damage_offset)
+                .chain(totals.is_damaged.then(diagnose::damaged_totals));
+            let losses: Vec<_> = losses.filter(|loss| !diagnostics.contains(loss)).collect();
+            diagnostics.extend(losses);
+            let sums = totals::Sums::of(totals.slots, &self.totals_at_restart, &self.ids);
+            for &(site, thread, start_ns) in &sums.open_calls {
+                self.take_mpi_call(
+                    site,
+                    MpiCall { start_ns, thread, ..MpiCall::default() },
+                    MpiFacts::default(),
+                )?;
+                let site = self.ids.mpi_sites.get(&site);
+                diagnostics.extend(site.map(|site| {
+                    diagnose::open_call(
+                        &site.name,
+                        site.frame.and_then(|frame| self.stacks.describe(frame)),
+                        is_running,
+                    )
+                }));
+            }
+            self.change_gate(i64::MAX, Gate::default());
+            let open_since_ns =
+                sums.open_calls.iter().find(|call| call.1 == self.start.pid).map(|call| call.2);
+            let start_ns = self.start.time_ns;
+            let end_ns = process.last_seen_ns.max(open_since_ns.unwrap_or(start_ns)).max(start_ns);
+            let open_ns =
+                open_since_ns.map_or(0, |since_ns| self.windows.covered_ns(since_ns.max(start_ns), end_ns));
+            let (main, sampler) = (sums.main_thread, self.usage.sampler);
+            let usage = Usage {
+                end_ns,
+                recorded_ns: self.windows.covered_ns(start_ns, end_ns),
+                has_rank: self.world.is_some() || self.start.rank.is_some(),
+                sample_period_ns: sampler.and(self.usage.sample_period_ns),
+                mpi_ns: choice.mpi.then_some(main.mpi_ns.saturating_add(open_ns)),
+                io_ns: choice.files.then_some(main.io_ns),
+                openmp_ns: choice.openmp.then_some(main.openmp_ns),
+                untraced_mpi_calls: sums.untraced_mpi_calls,
+                untraced_io_calls: sums.untraced_io_calls,
+                ..self.usage
+            };
+            diagnostics.extend(self.gaps.iter().map(diagnose::of_gap));
+            diagnostics.extend((sampler == Some(Sampler::Timer)).then(diagnose::timer));
+            diagnostics.extend(diagnose::untraced(&usage).into_iter().chain(self.stacks.missing_symbols()));
+            if process.is_host_only() && self.windows.0 != [Window { start_ns, end_ns: None }] {
+                part.write_all(self.windows.0)?;
+            }
+            part.write_all([usage])?;
+            part.write_all(self.threads.into_values())?;
+            sums.write(part)?;
+        }
+        if self.gpu_metrics.asked.is_some() {
+            diagnostics.extend(super::diagnose::of_log(status, damage_offset));
+            diagnostics.extend(self.gpu_metrics.diagnostics(&self.start.host, is_running));
+        }
+        self.gpu_metrics.finish(part)?;
+        self.stacks.finish(part)?;
+        part.finish(self.samples)?;
+        part.finish(self.mpi_calls)?;
+        part.finish(self.io_calls)?;
+        part.write_all(self.energy_sources)?;
+        Ok(part.finish(self.energy_readings)?)
+    }
+}

@@ -1,0 +1,242 @@
+//! From the places of a sample to the stack that is shown: named, with Python's frames, and without the insides of libraries.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use gpuscope_model::diagnostic::{Diagnostic, Severity};
+use gpuscope_model::host::{FrameKind, Group};
+use gpuscope_model::{Text, names};
+use gpuscope_spool::host::{Code, Module, Place, Sample, StackChange};
+use gpuscope_store::{PartWriter, Result};
+use rustc_hash::FxHashMap;
+
+use super::tree::{Label, LabelId, Tree};
+use crate::symbols::owners::Owner;
+use crate::symbols::shown::{self, Native, Shown};
+use crate::symbols::{Binary, Lack, Line, python};
+
+/// Above the agent's own limit.
+const MAX_DEPTH: usize = 1024;
+/// A module's lack of symbols is told from this share of a process's samples, and if it lacks only lines, from so many.
+const LEAST_TOLD_SHARE: f64 = 0.1;
+const LEAST_SAMPLES_FOR_LINES: u64 = 50;
+
+enum Unit {
+    Native(Arc<Binary>),
+    Python(Code<'static>),
+}
+
+/// What lies at a place.
+struct Resolved {
+    owner: Owner,
+    /// Of the function that is not inlined.
+    symbol: Option<Text>,
+    /// That function, and those inlined into it. Never empty.
+    labels: Vec<LabelId>,
+    lack: Option<(Text, Lack)>,
+}
+
+impl Native for Resolved {
+    fn owner(&self) -> Owner {
+        self.owner
+    }
+
+    fn symbol(&self) -> Option<&str> {
+        self.symbol.as_deref()
+    }
+}
+
+#[derive(Default)]
+struct Thread {
+    /// Outermost first.
+    native: Vec<Rc<Resolved>>,
+    python: Vec<Rc<Resolved>>,
+    last_frame: Option<u32>,
+}
+
+pub struct Stacks {
+    tree: Tree,
+    units: FxHashMap<u32, Unit>,
+    places: FxHashMap<Place, Rc<Resolved>>,
+    threads: FxHashMap<u32, Thread>,
+    sample_count: u64,
+    samples_by_lack: BTreeMap<(Text, Lack), u64>,
+}
+
+impl Stacks {
+    pub fn new(part: &PartWriter) -> Self {
+        let (units, places, threads, samples_by_lack) = Default::default();
+        Self { tree: Tree::new(part), units, places, threads, sample_count: 0, samples_by_lack }
+    }
+
+    pub fn add_module(&mut self, unit: u32, module: Module<'static>) {
+        self.units.insert(unit, Unit::Native(Binary::shared(module)));
+    }
+
+    pub fn add_code(&mut self, unit: u32, code: Code<'static>) {
+        self.units.insert(unit, Unit::Python(code));
+    }
+
+    fn resolve(&mut self, place: Place) -> Rc<Resolved> {
+        let tree = &mut self.tree;
+        let resolve = || match self.units.get(&place.unit) {
+            None => Resolved {
+                owner: Owner::Runtime,
+                symbol: None,
+                labels: vec![tree.pseudo("[unknown]")],
+                lack: None,
+            },
+            Some(Unit::Python(code)) => {
+                let (function, file) = (python::text_of(&code.name), python::text_of(&code.file));
+                let module = file.rsplit('/').next().map(Text::from);
+                let source = Some((file, python::line_at(code, place.offset).unwrap_or(code.first_line)));
+                let label = tree.intern(Label {
+                    function,
+                    module,
+                    source,
+                    group: Group::User,
+                    kind: FrameKind::Python,
+                });
+                Resolved { owner: Owner::User, symbol: None, labels: vec![label], lack: None }
+            }
+            Some(Unit::Native(binary)) => {
+                let found = binary.look_up(place.offset);
+                let label = |(depth, (function, source)): (usize, &(Text, Option<Line>))| {
+                    let kind = if depth == 0 { FrameKind::Native } else { FrameKind::Inlined };
+                    tree.intern(Label {
+                        function: function.clone(),
+                        module: Some(binary.name.clone()),
+                        source: source.clone(),
+                        group: found.owner.group(),
+                        kind,
+                    })
+                };
+                let labels = found.functions.iter().enumerate().map(label).collect();
+                Resolved {
+                    owner: found.owner,
+                    symbol: found.symbol.clone(),
+                    labels,
+                    lack: found.lack.map(|lack| (binary.name.clone(), lack)),
+                }
+            }
+        };
+        self.places.entry(place).or_insert_with(|| Rc::new({ resolve }())).clone()
+    }
+
+    /// Outermost first, and never empty.
+    fn shown(&mut self, thread: &Thread) -> Vec<LabelId> {
+        let mut shown: Vec<LabelId> = thread.python.iter().map(|frame| frame.labels[0]).collect();
+        for part in shown::of(&thread.native, !shown.is_empty()) {
+            match part {
+                Shown::Frame(index) => shown.extend(&thread.native[index].labels),
+                Shown::Entry(entry) => {
+                    let Label { function, module, .. } =
+                        self.tree.label(thread.native[entry.index].labels[0]).clone();
+                    let function = entry.name(&function, module.as_deref());
+                    shown.push(self.tree.intern(Label {
+                        function,
+                        module,
+                        source: None,
+                        group: entry.group,
+                        kind: FrameKind::Native,
+                    }));
+                }
+                Shown::Pseudo(name) => shown.push(self.tree.pseudo(name)),
+            }
+        }
+        if shown.is_empty() {
+            shown.push(self.tree.pseudo("[unknown]"));
+        }
+        shown
+    }
+
+    fn apply(&mut self, stack: &mut Vec<Rc<Resolved>>, change: &StackChange) {
+        stack.truncate((change.kept as usize).min(MAX_DEPTH));
+        stack.extend(change.added.iter().take(MAX_DEPTH).rev().map(|&place| self.resolve(place)));
+    }
+
+    /// Its frame, and one for the time in the kernel before it, if it has such.
+    pub fn take(&mut self, sample: &Sample) -> Result<(u32, Option<u32>)> {
+        let mut thread = self.threads.remove(&sample.thread).unwrap_or_default();
+        self.apply(&mut thread.native, &sample.native);
+        self.apply(&mut thread.python, &sample.python);
+        let shown = self.shown(&thread);
+        let frame = shown
+            .iter()
+            .try_fold(None, |caller, &label| self.tree.frame(caller, label).map(Some))?
+            .unwrap_or_default();
+        self.tree.count_line(&shown, sample.periods);
+        self.sample_count += u64::from(sample.periods);
+        let leaf = thread.native.last().filter(|leaf| leaf.labels.last() == shown.last());
+        if let Some(lack) = leaf.and_then(|leaf| leaf.lack.clone()) {
+            *self.samples_by_lack.entry(lack).or_default() += u64::from(sample.periods);
+        }
+        // Between two samples in one call of a library, the kernel ran for that call. Elsewhere its caller is not known:
+        // a loop of computing and system calls has all its samples in the computing.
+        let around = thread.last_frame.replace(frame).and_then(|last| self.tree.common_frame(last, frame));
+        self.threads.insert(sample.thread, thread);
+        let is_entry = |label: &Label| {
+            [Group::Mpi, Group::Cuda, Group::Io].contains(&label.group)
+                || label.group == Group::OpenMp && around == Some(frame)
+        };
+        let kernel_frame = match around {
+            _ if sample.kernel_periods == 0 => None,
+            Some(entry) if self.tree.label_of(entry).is_some_and(is_entry) => Some(entry),
+            _ => {
+                let kernel = self.tree.pseudo("[kernel]");
+                Some(self.tree.frame(None, kernel)?)
+            }
+        };
+        Ok((frame, kernel_frame))
+    }
+
+    pub fn unsampled(&mut self) -> Result<u32> {
+        let label = self.tree.pseudo("[not sampled]");
+        self.tree.frame(None, label)
+    }
+
+    /// A frame without a caller.
+    pub fn site(&mut self, place: Place) -> Result<u32> {
+        let labels = &self.resolve(place).labels;
+        self.tree.frame(None, labels[labels.len() - 1])
+    }
+
+    pub fn describe(&self, frame: u32) -> Option<String> {
+        let Label { function, source, .. } = self.tree.label_of(frame)?;
+        let line = source
+            .as_ref()
+            .map(|(file, line)| format!(" ({}:{line})", file.rsplit('/').next().unwrap_or(file)));
+        Some(names::without_middle(function, 80) + &line.unwrap_or_default())
+    }
+
+    pub fn missing_symbols(&self) -> impl Iterator<Item = Diagnostic> {
+        let is_told = |&(&(_, lack), &samples): &(&(Text, Lack), &u64)| {
+            samples as f64 >= self.sample_count as f64 * LEAST_TOLD_SHARE
+                && samples >= if lack == Lack::Lines { LEAST_SAMPLES_FOR_LINES } else { 3 }
+        };
+        self.samples_by_lack.iter().filter(is_told).map(|((module, lack), &samples)| {
+            let (fact, advice) = match lack {
+                Lack::Lines => (
+                    "has no debug information, so its functions have no lines",
+                    "Build it with -g, which does not slow it.",
+                ),
+                Lack::Names => (
+                    "is stripped, so its functions go by their addresses",
+                    "Build it with -g and do not strip it, or install its debug package.",
+                ),
+                Lack::File => (
+                    "was changed or gone when its symbols were read, so it has no functions",
+                    "Keep it in place until the report is there.",
+                ),
+            };
+            Diagnostic::new(Severity::Note, "no_symbols", format!("{module} {fact}."))
+                .advice(advice)
+                .count(samples)
+        })
+    }
+
+    pub fn finish(self, part: &mut PartWriter) -> Result<()> {
+        self.tree.finish(part)
+    }
+}

@@ -1,0 +1,157 @@
+//! Samples this host's GPUs while the command runs.
+
+use std::mem;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gpuscope_model::gpu_metrics::{GpuSample, Hindrance, Mean, SampledGpu, SamplerNews, Sampling};
+use gpuscope_model::launcher;
+use gpuscope_nvidia::pm::{self, Flow, Pace, Sampler, Session};
+use gpuscope_spool::event::ProcessStart;
+use gpuscope_spool::host::HostEvent;
+use gpuscope_spool::settings::Settings;
+use gpuscope_spool::{clock, machine};
+
+use crate::own_spool::OwnSpool;
+
+const READ_EVERY: Duration = Duration::from_millis(50);
+/// CUDA and CUPTI start this long before a delayed window, so as to be ready for it.
+const LEAD_NS: i64 = 3_000_000_000;
+/// Less is the noise of reading two clocks, which would part samples that touch.
+const LEAST_CLOCK_STEP_NS: u64 = 50_000;
+/// The longest that the report waits for the counters to be given back. CUDA's start cannot be cut short.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// One GPU's samples on their way to the spool.
+struct Track {
+    gpu: u32,
+    session: Session,
+    /// So many of the GPU's samples make one of the recording's.
+    merged_count: u64,
+    mean: Mean,
+    /// From CUPTI's Unix time to the recording's clock.
+    offset_ns: i64,
+}
+
+impl Track {
+    fn pass_on(&mut self, window_ns: &Range<i64>, tell: &impl Fn(SamplerNews)) -> Result<(), Hindrance> {
+        let mut read = Vec::new();
+        let flow = self.session.read(&mut read);
+        let (gpu, offset_ns, mut samples) = (self.gpu, clock::ahead_of_unix_ns(), Vec::new());
+        if offset_ns.abs_diff(self.offset_ns) >= LEAST_CLOCK_STEP_NS {
+            self.offset_ns = offset_ns;
+        }
+        for sample in read {
+            let start_ns = sample.start_ns.saturating_add(self.offset_ns);
+            if window_ns.contains(&start_ns) {
+                self.mean.add(&GpuSample { start_ns, ..sample });
+            }
+            if self.mean.count == self.merged_count {
+                samples.extend(self.take_mean());
+            }
+        }
+        if flow != Ok(Flow::Whole) {
+            samples.extend(self.take_mean());
+        }
+        if !samples.is_empty() {
+            tell(SamplerNews::Samples(samples));
+        }
+        if flow? == Flow::Gap {
+            tell(SamplerNews::Lost(gpu));
+        }
+        Ok(())
+    }
+
+    fn take_mean(&mut self) -> Option<GpuSample> {
+        let mean = mem::take(&mut self.mean);
+        let (start_ns, duration_ns) = (mean.start_ns?, mean.duration_ns);
+        Some(GpuSample { start_ns, duration_ns, gpu: self.gpu, shares: mean.shares() })
+    }
+}
+
+fn sample(
+    cupti: Option<&Path>,
+    period_ns: i64,
+    window_ns: Range<i64>,
+    stopped: &Receiver<()>,
+    tell: impl Fn(SamplerNews),
+) {
+    let is_stopped_within = |time| stopped.recv_timeout(time) != Err(RecvTimeoutError::Timeout);
+    let wait_ns = window_ns.start.saturating_sub(LEAD_NS).saturating_sub(clock::now_ns());
+    if is_stopped_within(Duration::from_nanos(wait_ns.max(0) as u64)) {
+        return;
+    }
+    let sampler = match Sampler::open(cupti) {
+        Ok(sampler) => sampler,
+        Err(hindrance) => return tell(SamplerNews::Hindered(None, hindrance)),
+    };
+    let merged_count = (period_ns as u64).div_ceil(pm::LONGEST_PERIOD_NS as u64);
+    let pace = Pace { period_ns: period_ns / merged_count as i64, read_every: READ_EVERY };
+    let mut tracks = Vec::new();
+    for device in sampler.devices.iter().take_while(|_| !is_stopped_within(Duration::ZERO)) {
+        let (gpu, uuid, name) = (device.ordinal, device.uuid.as_str().into(), device.name.as_str().into());
+        tell(SamplerNews::Gpu(SampledGpu { gpu, uuid, name }));
+        match sampler.start(gpu, pace) {
+            Ok(session) => {
+                tracks.push(Track { gpu, session, merged_count, mean: Mean::default(), offset_ns: 0 })
+            }
+            Err(hindrance) => tell(SamplerNews::Hindered(Some(gpu), hindrance)),
+        }
+    }
+    let mut last_read = Instant::now();
+    while !tracks.is_empty() {
+        let pause = READ_EVERY.saturating_sub(last_read.elapsed());
+        let is_last = is_stopped_within(pause) || clock::now_ns() >= window_ns.end;
+        last_read = Instant::now();
+        if is_last {
+            tracks.iter_mut().for_each(|track| track.session.stop());
+        }
+        tracks.retain_mut(|track| {
+            match track.pass_on(&window_ns, &tell) {
+                Ok(()) if !is_last => return true,
+                Ok(()) => {
+                    track.take_mean().into_iter().for_each(|rest| tell(SamplerNews::Samples(vec![rest])))
+                }
+                Err(hindrance) => tell(SamplerNews::Hindered(Some(track.gpu), hindrance)),
+            }
+            false
+        });
+    }
+}
+
+pub struct GpuSampler {
+    spool: Arc<OwnSpool>,
+    stop: Sender<()>,
+    ended: Receiver<()>,
+}
+
+impl GpuSampler {
+    /// The program must have been started: it is not to wait for CUDA's start here, nor inherit anything of it.
+    /// A GPU's counters have one owner, so of the recorders of one host only the first samples.
+    pub fn start(settings: &Settings, period_ns: i64) -> Option<Self> {
+        launcher::may_be_first_on_host(|name| std::env::var(name).ok()).then_some(())?;
+        let start = ProcessStart { rank_count: None, ..machine::describe_self() };
+        let spool = Arc::new(OwnSpool::create(Path::new(&settings.folder), start)?);
+        spool.log(HostEvent::GpuSampler(SamplerNews::Asked(Sampling { period_ns })));
+        let ((stop, stopped), (running, ended)) = (mpsc::channel(), mpsc::channel());
+        let (gate, own) = (settings.window.first_gate(), spool.clone());
+        let cupti = settings.cupti.clone().map(PathBuf::from);
+        let work = move || {
+            let tell = |news| own.log(HostEvent::GpuSampler(news));
+            sample(cupti.as_deref(), period_ns, gate.earliest_ns..gate.deadline_ns, &stopped, tell);
+            drop::<Sender<()>>(running);
+        };
+        let _ = thread::Builder::new().spawn(work);
+        Some(Self { spool, stop, ended })
+    }
+
+    pub fn finish(self) {
+        drop(self.stop);
+        let _ = self.ended.recv_timeout(PATIENCE);
+        self.spool.close();
+    }
+}

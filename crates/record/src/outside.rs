@@ -1,0 +1,210 @@
+//! Samples the static programs among the command's descendants, which cannot load the agent.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use gpuscope_model::host::Sampler;
+use gpuscope_model::launcher;
+use gpuscope_spool::cpu_clock::Ring;
+use gpuscope_spool::host::{Gap, Gate, HostEvent, Module, Place, Sample, StackChange};
+use gpuscope_spool::procfs::{self, Mapping};
+use gpuscope_spool::settings::{HostChoice, Settings};
+use gpuscope_spool::{clock, machine};
+use gpuscope_store::manifest::numbered_entries;
+use rustc_hash::FxHashMap;
+
+use crate::own_spool::OwnSpool;
+use crate::symbols::is_static;
+
+/// Searches get rarer as the run goes on, and take at most a two-hundredth of a core.
+const RUN_TO_PERIOD: u32 = 10;
+const PERIOD_TO_COST: u32 = 200;
+const LONGEST_PERIOD: Duration = Duration::from_secs(2);
+const STATE_PERIOD: Duration = Duration::from_millis(500);
+
+/// The device and inode of a program.
+type FileId = (u64, u64);
+
+fn program_of(pid: u32) -> Option<FileId> {
+    fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| (file.dev(), file.ino()))
+}
+
+fn threads_of(pid: u32) -> Vec<(u64, PathBuf)> {
+    numbered_entries(Path::new(&format!("/proc/{pid}/task")), "").unwrap_or_default()
+}
+
+struct Watched {
+    program: FileId,
+    spool: OwnSpool,
+    /// With the offset of each in its file. Its unit is its position plus one.
+    mappings: Vec<(Range<u64>, u64)>,
+    rings: BTreeMap<u32, Option<Ring>>,
+    states_due: Instant,
+}
+
+impl Watched {
+    fn new(pid: u32, program: FileId, settings: &Settings) -> Option<Self> {
+        let environment =
+            String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/environ")).ok()?).into_owned();
+        // Right after an `exec` it is still empty.
+        environment.contains('=').then_some(())?;
+        let variable = |name: &str| {
+            environment
+                .split('\0')
+                .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        };
+        let spool = OwnSpool::create(
+            Path::new(&settings.folder),
+            machine::describe(&pid.to_string(), pid, variable),
+        )?;
+        let choice = HostChoice { sample_period_ns: settings.host.sample_period_ns, ..HostChoice::default() };
+        spool.log(HostEvent::Watching {
+            choice,
+            gate: settings.window.first_gate(),
+            cpu_model: machine::cpu_model().to_vec().into(),
+        });
+        spool.log(HostEvent::Gap(Gap::StaticProgram));
+        let mut mappings = Vec::new();
+        for mapping in fs::read(format!("/proc/{pid}/maps"))
+            .unwrap_or_default()
+            .split(|&byte| byte == b'\n')
+            .filter_map(Mapping::parse)
+        {
+            let file = fs::metadata(String::from_utf8_lossy(mapping.path).as_ref())
+                .ok()
+                .filter(|_| mapping.inode != 0);
+            mappings.push((mapping.start..mapping.end, mapping.file_offset));
+            let module =
+                Module { path: mapping.path.into(), version: file.map(|file| (file.len(), file.mtime())) };
+            spool.log(HostEvent::Module { unit: mappings.len() as u32, module });
+        }
+        Some(Self { program, spool, mappings, rings: BTreeMap::new(), states_due: Instant::now() })
+    }
+
+    fn take_samples(&mut self, gate: Gate) {
+        for (&thread, ring) in &mut self.rings {
+            for (address, monotonic_ns) in ring.iter_mut().flat_map(Ring::take) {
+                let time_ns = clock::from_monotonic_ns(monotonic_ns);
+                let mapping =
+                    (1..).zip(&self.mappings).find(|(_, (addresses, _))| addresses.contains(&address));
+                let place = mapping.map(|(unit, (addresses, offset))| Place {
+                    unit,
+                    offset: address - addresses.start + offset,
+                });
+                let native = StackChange { kept: 0, added: vec![place.unwrap_or_default()].into() };
+                if gate.is_open && (gate.earliest_ns..gate.deadline_ns).contains(&time_ns) {
+                    self.spool.log(HostEvent::Sample(Sample {
+                        time_ns,
+                        thread,
+                        periods: 1,
+                        native,
+                        ..Sample::default()
+                    }));
+                }
+            }
+        }
+    }
+
+    fn follow_threads(&mut self, pid: u32, period_ns: i64) {
+        let threads: Vec<u32> = threads_of(pid).into_iter().map(|(thread, _)| thread as u32).collect();
+        self.rings.retain(|thread, _| threads.contains(thread));
+        let are_states_due = Instant::now() >= self.states_due;
+        for thread in threads {
+            self.rings.entry(thread).or_insert_with(|| {
+                let ring = Ring::open(thread, period_ns);
+                match &ring {
+                    Ok(_) => self.spool.log(HostEvent::Sampler(Sampler::Outside)),
+                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                    Err(error) => self.spool.log(HostEvent::Gap(Gap::NoOutsideSampler(
+                        error.raw_os_error().unwrap_or(libc::EIO),
+                    ))),
+                }
+                ring.ok()
+            });
+            if are_states_due {
+                procfs::with_thread_state(pid, thread, |state| self.spool.log(HostEvent::Thread(state)));
+                self.states_due = Instant::now() + STATE_PERIOD;
+            }
+        }
+    }
+}
+
+pub struct Outside<'a> {
+    settings: &'a Settings,
+    command_pid: u32,
+    began: Instant,
+    search_due: Instant,
+    is_static: FxHashMap<FileId, bool>,
+    watched: BTreeMap<u32, Watched>,
+}
+
+impl<'a> Outside<'a> {
+    pub fn new(settings: &'a Settings, command_pid: u32) -> Self {
+        let (began, is_static, watched) = (Instant::now(), FxHashMap::default(), BTreeMap::new());
+        Self { settings, command_pid, began, search_due: began, is_static, watched }
+    }
+
+    fn search(&mut self) {
+        let (start, mut unvisited) = (Instant::now(), vec![self.command_pid]);
+        while let Some(pid) = unvisited.pop() {
+            for (_, thread) in threads_of(pid) {
+                let children = fs::read_to_string(thread.join("children")).unwrap_or_default();
+                unvisited.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
+            }
+            let is_wanted = || {
+                let link = PathBuf::from(format!("/proc/{pid}/exe"));
+                let name = fs::read_link(&link)
+                    .unwrap_or_default()
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into_owned();
+                // The loader can be run as a program.
+                is_static(&link) && !name.starts_with("ld-") && !launcher::is_launcher(&name)
+            };
+            if let Some(program) = program_of(pid).filter(|_| !self.watched.contains_key(&pid))
+                && *self.is_static.entry(program).or_insert_with(is_wanted)
+            {
+                self.watched.extend(Watched::new(pid, program, self.settings).map(|watched| (pid, watched)));
+            }
+        }
+        self.search_due = start
+            + (self.began.elapsed() / RUN_TO_PERIOD)
+                .min(LONGEST_PERIOD)
+                .max(start.elapsed() * PERIOD_TO_COST)
+                .min(self.began.elapsed());
+    }
+
+    /// Then `follow` must be called about ten times a second.
+    pub fn is_watching(&self) -> bool {
+        !self.watched.is_empty()
+    }
+
+    pub fn follow(&mut self) {
+        let Some(period_ns) = self.settings.host.sample_period_ns else { return };
+        if Instant::now() >= self.search_due {
+            self.search();
+        }
+        self.watched.retain(|&pid, watched| {
+            let is_running = program_of(pid) == Some(watched.program);
+            watched.take_samples(self.settings.window.first_gate());
+            if is_running {
+                watched.follow_threads(pid, period_ns)
+            } else {
+                watched.spool.close()
+            };
+            is_running
+        });
+    }
+
+    pub fn finish(self) {
+        for mut watched in self.watched.into_values() {
+            watched.take_samples(self.settings.window.first_gate());
+            watched.spool.close();
+        }
+    }
+}

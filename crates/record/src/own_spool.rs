@@ -1,0 +1,28 @@
+//! A spool that the recorder writes itself.
+
+use std::path::Path;
+
+use gpuscope_spool::event::{Event, ProcessStart};
+use gpuscope_spool::home::Home;
+use gpuscope_spool::host::HostEvent;
+use gpuscope_spool::log::{self, Side};
+
+pub struct OwnSpool(log::Writer);
+
+impl OwnSpool {
+    /// On a full disk there is none, and the agents say why.
+    pub fn create(folder: &Path, start: ProcessStart) -> Option<Self> {
+        let written_by = Event::Host(HostEvent::WrittenBy { pid: std::process::id() });
+        Home::new(folder, Side::Host, start).create_with(&log::Frame::of([written_by])).ok().map(Self)
+    }
+
+    pub fn log(&self, event: HostEvent) {
+        self.0.note_seen(gpuscope_spool::clock::now_ns());
+        self.0.append(&Event::Host(event));
+    }
+
+    /// A log that is full has stopped, which tells the same.
+    pub fn close(&self) {
+        self.0.append(&Event::Host(HostEvent::Closed));
+    }
+}

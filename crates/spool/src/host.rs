@@ -1,0 +1,199 @@
+//! What the log of the host's side holds. Variants are stored by position: add new ones at the end.
+
+use std::borrow::Cow;
+
+use gpuscope_model::energy::EnergyNews;
+use gpuscope_model::files::IoOperation;
+use gpuscope_model::gpu_metrics::SamplerNews;
+use gpuscope_model::host::Sampler;
+use gpuscope_model::mpi::MpiKind;
+use serde::{Deserialize, Serialize};
+
+use crate::settings::HostChoice;
+use crate::totals::VALUE_COUNT;
+
+/// So many MPI calls of a process get an event of their own, and after those so many in each second. Likewise I/O calls.
+pub const CALLS_AT_FIRST: i64 = 100_000;
+pub const CALLS_EACH_SECOND: i64 = 1_000;
+/// Further files of a process are counted together.
+pub const MAX_FILES: usize = 1 << 16;
+
+/// A place in code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Place {
+    /// A [`Module`] or a [`Code`], or 0 if it is not known.
+    pub unit: u32,
+    /// Into the module's file, or the code's bytecode. Of a caller, it lies inside the call.
+    pub offset: u64,
+}
+
+/// A stack, as it differs from the one before in its thread.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StackChange<'a> {
+    /// So many of the outermost frames stay.
+    pub kept: u32,
+    /// Innermost first.
+    pub added: Cow<'a, [Place]>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample<'a> {
+    pub time_ns: i64,
+    pub thread: u32,
+    /// The periods of CPU time that it stands for.
+    pub periods: u32,
+    /// Those since the last sample that went by in the kernel.
+    pub kernel_periods: u32,
+    pub native: StackChange<'a>,
+    pub python: StackChange<'a>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Module<'a> {
+    pub path: Cow<'a, [u8]>,
+    /// Its size and time of change, which tell a file that was rebuilt since. `None` if it could not be opened.
+    pub version: Option<(u64, i64)>,
+}
+
+/// A Python string as it lies in memory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PythonText<'a> {
+    pub character_bytes: u8,
+    pub bytes: Cow<'a, [u8]>,
+}
+
+/// A Python function.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Code<'a> {
+    pub minor_version: u8,
+    pub name: PythonText<'a>,
+    pub file: PythonText<'a>,
+    pub first_line: u32,
+    pub line_table: Cow<'a, [u8]>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct MpiFacts {
+    pub bytes: Option<u64>,
+    pub tag: Option<i32>,
+    pub destination: Option<u32>,
+    pub source: Option<u32>,
+    pub root: Option<u32>,
+    /// The communicator, its size, and the collective's place in its sequence.
+    pub instance: Option<(u64, u32, u64)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadState<'a> {
+    pub thread: u32,
+    pub name: Cow<'a, [u8]>,
+    pub cpu_ns: Option<i64>,
+    pub queued_ns: Option<i64>,
+    /// A bit for each.
+    pub cores: Cow<'a, [u64]>,
+    /// Of its process.
+    pub peak_memory_bytes: Option<u64>,
+}
+
+/// Something that could not be watched. The recorder finds the words for it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Gap {
+    /// With the error number.
+    NoSampler(i32),
+    PythonVersion(String),
+    Stdio,
+    MpiAbi,
+    /// Another tool is attached to LLVM's runtime.
+    OpenMpTool,
+    OpenMpTasks,
+    StaticProgram,
+    NoOutsideSampler(i32),
+    Panic(String),
+}
+
+/// When the recording is on: between the two times, while it is open.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    pub is_open: bool,
+    pub earliest_ns: i64,
+    pub deadline_ns: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum HostEvent<'a> {
+    /// Only a log of energy or of GPU metrics alone lacks it.
+    Watching {
+        choice: HostChoice,
+        gate: Gate,
+        cpu_model: Cow<'a, [u8]>,
+    },
+    /// The recorder writes this log, until it is [`Self::Closed`].
+    WrittenBy {
+        pid: u32,
+    },
+    Closed,
+    Gate {
+        time_ns: i64,
+        gate: Gate,
+    },
+    /// What came before is not wanted. The totals had these values.
+    Restarted {
+        time_ns: i64,
+        totals: Vec<[u64; VALUE_COUNT]>,
+    },
+    Gap(Gap),
+    Sampler(Sampler),
+    Module {
+        unit: u32,
+        module: Module<'a>,
+    },
+    Code {
+        unit: u32,
+        code: Code<'a>,
+    },
+    Sample(Sample<'a>),
+    /// CPU time at the end of a thread that no sample stands for.
+    Unsampled {
+        time_ns: i64,
+        thread: u32,
+        cpu_ns: i64,
+    },
+    Thread(ThreadState<'a>),
+    MpiStarted {
+        library: Cow<'a, str>,
+        /// The rank and the size of the world.
+        world: Option<(u32, u32)>,
+    },
+    MpiSite {
+        site: u32,
+        name: Cow<'a, str>,
+        kind: MpiKind,
+        place: Place,
+    },
+    MpiCall {
+        site: u32,
+        thread: u32,
+        start_ns: i64,
+        duration_ns: i64,
+        facts: MpiFacts,
+    },
+    Region {
+        site: u32,
+        place: Place,
+    },
+    File {
+        file: u32,
+        /// `None` stands for all that are beyond the limit.
+        path: Option<Cow<'a, [u8]>>,
+    },
+    IoCall {
+        file: u32,
+        thread: u32,
+        start_ns: i64,
+        duration_ns: i64,
+        operation: IoOperation,
+        bytes: u64,
+    },
+    Energy(EnergyNews),
+    GpuSampler(SamplerNews),
+}

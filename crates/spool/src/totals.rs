@@ -1,0 +1,198 @@
+//! Counters that change in place, so that they stay exact however many calls there are, and survive a kill.
+//!
+//! The file is a row of slots: a checksum, a postcard-encoded [`Key`], and its values. The checksum is stored last.
+
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::file;
+use crate::raw::Map;
+
+pub(crate) const FILE_NAME: &str = "totals";
+pub const VALUE_COUNT: usize = 11;
+const KEY_WORDS: usize = 4;
+const SLOT_BYTES: usize = size_of::<Slot>();
+/// The file doubles, from 16 KiB to 256 MiB.
+const FIRST_SLOTS: usize = 128;
+const MAX_SEGMENTS: usize = 15;
+
+/// What a slot counts. Several slots can have one key. Variants are stored by position: add new ones at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Key {
+    /// See [`thread`].
+    Thread {
+        is_main: bool,
+    },
+    /// See [`calls`], as for all but files. Each call sent at most `size_bytes`.
+    Mpi {
+        site: u32,
+        size_bytes: Option<u64>,
+    },
+    Messages {
+        destination: Option<u32>,
+    },
+    Region {
+        site: u32,
+        on_main_thread: bool,
+    },
+    Work {
+        site: u32,
+        thread_number: u32,
+    },
+    /// See [`io`](self::files).
+    File {
+        file: u32,
+    },
+}
+
+/// Positions of values.
+pub mod calls {
+    pub const COUNT: usize = 0;
+    pub const NS: usize = 1;
+    pub const BYTES: usize = 2;
+    /// Not 0 if the bytes are known.
+    pub const HAS_BYTES: usize = 3;
+    pub const TEAM_NS: usize = 4;
+}
+
+/// Where the count, the time and for the first three the bytes of each kind begin.
+pub mod files {
+    pub const READS: usize = 0;
+    pub const WRITES: usize = 3;
+    pub const SMALL_WRITES: usize = 6;
+    pub const SYNCS: usize = 9;
+}
+
+pub mod thread {
+    pub const MPI_NS: usize = 0;
+    pub const IO_NS: usize = 1;
+    pub const OPENMP_NS: usize = 2;
+    pub const UNTRACED_MPI_CALLS: usize = 3;
+    pub const UNTRACED_IO_CALLS: usize = 4;
+    /// From here on they are no sums, but the MPI call that the thread is in. Its site is 0 outside one.
+    pub const OPEN_SITE: usize = 5;
+    pub const OPEN_SINCE_NS: usize = 6;
+    pub const ID: usize = 7;
+}
+
+#[repr(C)]
+pub struct Slot {
+    seal: AtomicU64,
+    key: [AtomicU64; KEY_WORDS],
+    values: [AtomicU64; VALUE_COUNT],
+}
+
+impl Slot {
+    /// For a slot that only one thread writes.
+    #[inline]
+    pub fn add(&self, position: usize, amount: u64) {
+        self.set(position, self.values[position].load(Ordering::Relaxed).wrapping_add(amount));
+    }
+
+    pub fn add_shared(&self, position: usize, amount: u64) {
+        self.values[position].fetch_add(amount, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn set(&self, position: usize, value: u64) {
+        self.values[position].store(value, Ordering::Relaxed);
+    }
+}
+
+fn seal_of(key: &[u8]) -> u64 {
+    1 << 32 | u64::from(crc32fast::hash(key))
+}
+
+#[derive(Default)]
+struct Segments {
+    /// They stay mapped until the process ends.
+    all: [&'static [Slot]; MAX_SEGMENTS],
+    count: usize,
+    unused: &'static [Slot],
+}
+
+/// The file is made with its first slot. Nothing here but [`Self::values`] calls `malloc`.
+pub struct Writer {
+    path: Arc<CStr>,
+    segments: Mutex<Segments>,
+}
+
+impl Writer {
+    pub(crate) fn new(path: Arc<CStr>) -> Self {
+        Self { path, segments: Mutex::default() }
+    }
+
+    fn grow(&self, segments: &mut Segments) -> io::Result<()> {
+        if segments.count == MAX_SEGMENTS {
+            return Err(io::Error::from_raw_os_error(libc::EFBIG));
+        }
+        let old_slots: usize = segments.all.iter().map(|segment| segment.len()).sum();
+        let (offset, slots) = ((old_slots * SLOT_BYTES) as u64, old_slots.max(FIRST_SLOTS));
+        let file = if old_slots == 0 { file::create(&self.path) } else { file::reopen(&self.path) }?;
+        file::reserve(&file, offset, (slots * SLOT_BYTES) as u64)?;
+        let map = Map::shared(&file, offset, slots * SLOT_BYTES)?;
+        // SAFETY: the map is aligned and holds so many slots, for which any bytes are valid. It is never unmapped.
+        segments.unused = unsafe { std::slice::from_raw_parts(map.leak().cast(), slots) };
+        segments.all[segments.count] = segments.unused;
+        segments.count += 1;
+        Ok(())
+    }
+
+    pub fn add(&self, key: Key) -> io::Result<&'static Slot> {
+        let mut segments = self.segments.lock().unwrap_or_else(PoisonError::into_inner);
+        if segments.unused.is_empty() {
+            self.grow(&mut segments)?;
+        }
+        let (slot, mut bytes) = (&segments.unused[0], [0; KEY_WORDS * 8]);
+        postcard::to_slice(&key, &mut bytes).or(Err(io::ErrorKind::InvalidInput))?;
+        for (word, bytes) in slot.key.iter().zip(bytes.as_chunks().0) {
+            word.store(u64::from_ne_bytes(*bytes), Ordering::Relaxed);
+        }
+        slot.seal.store(seal_of(&bytes), Ordering::Release);
+        segments.unused = &segments.unused[1..];
+        Ok(slot)
+    }
+
+    /// Of each slot, in the order of the file.
+    pub fn values(&self) -> Vec<[u64; VALUE_COUNT]> {
+        let all = self.segments.lock().unwrap_or_else(PoisonError::into_inner).all;
+        let used = all.into_iter().flatten().take_while(|slot| slot.seal.load(Ordering::Acquire) != 0);
+        used.map(|slot| slot.values.each_ref().map(|value| value.load(Ordering::Relaxed))).collect()
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Totals {
+    pub slots: Vec<(Key, [u64; VALUE_COUNT])>,
+    /// What follows the damage is left out.
+    pub is_damaged: bool,
+}
+
+pub fn read(spool: &Path) -> io::Result<Totals> {
+    let file = match File::open(spool.join(FILE_NAME)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Totals::default()),
+        file => file?,
+    };
+    let slot_count = file.metadata()?.len() / SLOT_BYTES as u64;
+    let (mut file, mut totals, mut bytes) = (BufReader::new(file), Totals::default(), [0; SLOT_BYTES]);
+    for _ in 0..slot_count.min((FIRST_SLOTS as u64) << MAX_SEGMENTS) {
+        file.read_exact(&mut bytes)?;
+        let word = |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]);
+        let key = &bytes[8..][..KEY_WORDS * 8];
+        match postcard::from_bytes(key) {
+            _ if word(0) == 0 => return Ok(totals),
+            Ok(found) if word(0) == seal_of(key) => {
+                totals.slots.push((found, std::array::from_fn(|index| word(1 + KEY_WORDS + index))))
+            }
+            _ => return Ok(Totals { is_damaged: true, ..totals }),
+        }
+    }
+    // Every slot is used, which in a file of another size means that it was cut.
+    Ok(Totals { is_damaged: slot_count < FIRST_SLOTS as u64 || !slot_count.is_power_of_two(), ..totals })
+}

@@ -1,0 +1,95 @@
+//! Totals are read back exactly, and so are the lines of `/proc`.
+
+use std::ffi::CString;
+use std::fs;
+use std::path::PathBuf;
+
+use gpuscope_spool::event::ProcessStart;
+use gpuscope_spool::home::Home;
+use gpuscope_spool::log::{Frame, Side};
+use gpuscope_spool::procfs::Mapping;
+use gpuscope_spool::raw::RawFile;
+use gpuscope_spool::totals::{self, Key, Totals, VALUE_COUNT};
+use gpuscope_test_support::seeded;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use tempfile::TempDir;
+
+const SLOT_BYTES: usize = size_of::<totals::Slot>();
+const KEY_BYTES: usize = SLOT_BYTES - 8 * VALUE_COUNT;
+
+type Slots = Vec<(Key, [u64; VALUE_COUNT])>;
+
+/// Enough for the file to grow twice.
+fn slots() -> impl Strategy<Value = Slots> {
+    let key = prop_oneof![
+        any::<(u32, Option<u64>)>().prop_map(|(site, size_bytes)| Key::Mpi { site, size_bytes }),
+        any::<(u32, u32)>().prop_map(|(site, thread_number)| Key::Work { site, thread_number }),
+    ];
+    prop::collection::vec((key, any::<[u64; VALUE_COUNT]>()), 1..400)
+}
+
+fn written(slots: &Slots) -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let home = Home::new(&folder.path().join("spool/0"), Side::Host, ProcessStart::default());
+    home.create_with(&Frame::of([gpuscope_spool::event::Event::ProcessStart(ProcessStart::default())]))
+        .unwrap();
+    let writer = home.totals();
+    for (key, values) in slots {
+        let slot = writer.add(*key).unwrap();
+        values.iter().enumerate().for_each(|(position, &value)| slot.add(position, value));
+    }
+    (folder, home.spool)
+}
+
+fn read_after_harm(slots: &Slots, harm: impl FnOnce(&mut Vec<u8>)) -> Totals {
+    let (_folder, spool) = written(slots);
+    let mut bytes = fs::read(spool.join("totals")).unwrap();
+    harm(&mut bytes);
+    fs::write(spool.join("totals"), bytes).unwrap();
+    totals::read(&spool).unwrap()
+}
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    #[test]
+    fn totals_are_read_back(slots in slots()) {
+        prop_assert_eq!(read_after_harm(&slots, |_| {}), Totals { slots, is_damaged: false });
+    }
+
+    #[test]
+    fn totals_that_are_cut_give_their_beginning_and_say_so(slots in slots(), cut: Index) {
+        let found = read_after_harm(&slots, |bytes| bytes.truncate(cut.index(slots.len() * SLOT_BYTES)));
+        prop_assert!(slots.starts_with(&found.slots) && found.is_damaged);
+    }
+
+    #[test]
+    fn a_flipped_bit_in_a_key_is_noticed(slots in slots(), slot: Index, bit in 0..8 * KEY_BYTES) {
+        let slot = slot.index(slots.len());
+        let found = read_after_harm(&slots, |bytes| bytes[slot * SLOT_BYTES + bit / 8] ^= 1 << (bit % 8));
+        prop_assert_eq!(found, Totals { slots: slots[..slot].to_vec(), is_damaged: true });
+    }
+
+    #[test]
+    fn a_mapping_keeps_its_path(numbers: [u64; 4], path in "(/[ a-zé(-]{1,20})*", noise: Vec<u8>) {
+        let [start, end, file_offset, inode] = numbers;
+        let line = format!("{start:x}-{end:x} r-xp {file_offset:08x} fe:01 {inode}      {path}");
+        let expected = Mapping { start, end, file_offset, inode, path: path.as_bytes() };
+        prop_assert_eq!(Mapping::parse(line.as_bytes()), Some(expected));
+        let of_data = line.replacen("r-xp", "rw-p", 1);
+        prop_assert_eq!((Mapping::parse(of_data.as_bytes()), Mapping::parse(&noise)), (None, None));
+    }
+
+    #[test]
+    fn lines_that_fit_the_buffer_are_found_whole(lines in prop::collection::vec("[a-z]{0,40}", 0..30)) {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, lines.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+        let (file, mut found) = (RawFile::open(&CString::new(file.path().to_str().unwrap()).unwrap()).unwrap(), Vec::new());
+        file.find_line(&mut [0; 24], |line| {
+            found.push(String::from_utf8(line.to_vec()).unwrap());
+            None::<()>
+        });
+        prop_assert_eq!(found, lines.into_iter().filter(|line| line.len() < 24).collect::<Vec<_>>());
+    }
+}

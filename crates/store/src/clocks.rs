@@ -1,0 +1,217 @@
+//! Puts the hosts of a job on one clock.
+//!
+//! No rank leaves a synchronizing collective before the last has entered it. So each one that two hosts share
+//! bounds the difference of their clocks from both sides.
+
+use std::collections::BTreeMap;
+
+use gpuscope_model::Text;
+use gpuscope_model::host::Usage;
+use gpuscope_model::mpi::{MpiCall, MpiKind};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{MpiLaunch, Part, Result};
+
+/// Every command opens the recording, and more ranks of a host add little to its bounds.
+const MAX_WITNESSES: usize = 4;
+const MAX_MEETINGS: usize = 1 << 18;
+const MAX_SUMMARISED_MEETINGS: usize = 256;
+pub(crate) const SECTION: &str = "meetings 1";
+/// A cluster's own time service does about this well. Looser bounds that agree with it do not overrule it.
+const TIME_SERVICE_ERROR_NS: i64 = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClockBasis {
+    /// The others are set by this host.
+    Reference,
+    Collectives,
+    /// `MPI_Init` and `MPI_Finalize`, which hold ranks together in practice, but not by the standard.
+    StartAndEnd,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Alignment {
+    pub basis: ClockBasis,
+    /// How far the host's clock was ahead. It has been taken off all its moments.
+    pub offset_ns: i64,
+    pub error_ns: i64,
+    /// No one offset fits all calls, because a clock drifted.
+    pub has_drifted: bool,
+    pub calls: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Clock {
+    pub host: Text,
+    /// `None` if it shares no call with the reference.
+    pub alignment: Option<Alignment>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Meeting {
+    Start,
+    End,
+    Collective { communicator: u64, sequence: u64 },
+}
+
+impl Meeting {
+    fn of(call: &MpiCall) -> Option<Self> {
+        match call.kind? {
+            // A library may return at once from a collective without data.
+            MpiKind::Synchronizing if call.bytes != Some(0) || call.name.ends_with("Barrier") => {
+                Some(Self::Collective { communicator: call.communicator?, sequence: call.sequence? })
+            }
+            MpiKind::Management => match &*call.name {
+                "MPI_Init" | "MPI_Init_thread" => Some(Self::Start),
+                "MPI_Finalize" => Some(Self::End),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// An odd stride does not fall into step with a loop of two or four collectives.
+    fn is_kept(self, stride: u64) -> bool {
+        !matches!(self, Self::Collective { sequence, .. } if sequence % stride != 0)
+    }
+}
+
+type Key = (MpiLaunch, Meeting);
+
+/// The last start and the first end of a meeting's calls.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Overlap {
+    name: Text,
+    start_ns: i64,
+    end_ns: i64,
+}
+
+/// The ranks of one host.
+struct Witnesses<'a> {
+    parts: Vec<&'a Part>,
+    go_by_summaries: bool,
+}
+
+impl Witnesses<'_> {
+    fn for_each_meeting(&self, mut visit: impl FnMut(Key, Overlap)) -> Result<()> {
+        let mut by_launch: BTreeMap<MpiLaunch, Vec<&Part>> = BTreeMap::new();
+        for &part in &self.parts {
+            part.mpi_launch.into_iter().for_each(|launch| by_launch.entry(launch).or_default().push(part));
+        }
+        for (launch, ranks) in by_launch {
+            for part in ranks.iter().step_by(ranks.len().div_ceil(MAX_WITNESSES)) {
+                if let Some(saved) =
+                    self.go_by_summaries.then(|| part.summary::<Summarised>(SECTION)).flatten()
+                {
+                    saved.into_iter().for_each(|(meeting, call)| visit((launch, meeting), call));
+                    continue;
+                }
+                let columns =
+                    ["start_ns", "duration_ns", "name", "bytes", "kind", "communicator", "sequence"];
+                part.rows::<MpiCall>(&columns)?.for_each(|call| {
+                    if let (Some(meeting), Some(duration_ns @ 0..)) = (Meeting::of(call), call.duration_ns) {
+                        let (name, start_ns) = (call.name.clone(), call.start_ns);
+                        visit(
+                            (launch, meeting),
+                            Overlap { name, start_ns, end_ns: start_ns.saturating_add(duration_ns) },
+                        );
+                    }
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Of a long run, it keeps meetings at even distances.
+    fn meetings(&self, most: usize) -> Result<FxHashMap<Key, Overlap>> {
+        let (mut found, mut stride) = (FxHashMap::<Key, Overlap>::default(), 1u64);
+        self.for_each_meeting(|key, call| {
+            if found.len() >= most {
+                let Some(wider) = stride.checked_mul(3) else { return };
+                stride = wider;
+                found.retain(|key, _| key.1.is_kept(stride));
+            }
+            if key.1.is_kept(stride) {
+                let Overlap { start_ns, end_ns, .. } = call;
+                let known = found.entry(key).or_insert(call);
+                (known.start_ns, known.end_ns) = (known.start_ns.max(start_ns), known.end_ns.min(end_ns));
+            }
+        })?;
+        Ok(found)
+    }
+}
+
+type Summarised = Vec<(Meeting, Overlap)>;
+
+pub(crate) fn summarise(part: &Part) -> Result<Summarised> {
+    let found = Witnesses { parts: vec![part], go_by_summaries: false }.meetings(MAX_SUMMARISED_MEETINGS)?;
+    Ok(found.into_iter().map(|((_, meeting), call)| (meeting, call)).collect())
+}
+
+#[derive(Clone, Copy)]
+struct Bounds {
+    least_ns: i64,
+    most_ns: i64,
+    calls: u64,
+}
+
+impl Bounds {
+    const NONE: Self = Self { least_ns: i64::MIN, most_ns: i64::MAX, calls: 0 };
+
+    fn alignment(self, basis: ClockBasis) -> Option<Alignment> {
+        let Self { least_ns, most_ns, calls } = self;
+        let (mut offset_ns, mut error_ns) =
+            (least_ns.midpoint(most_ns), i64::try_from(least_ns.abs_diff(most_ns).div_ceil(2)).ok()?);
+        if error_ns > TIME_SERVICE_ERROR_NS && (least_ns..=most_ns).contains(&0) {
+            (offset_ns, error_ns) = (0, most_ns.max(least_ns.saturating_neg()));
+        }
+        (calls > 0).then_some(Alignment {
+            basis,
+            offset_ns,
+            error_ns,
+            has_drifted: least_ns > most_ns,
+            calls,
+        })
+    }
+}
+
+fn align(host: &Witnesses, reference: &FxHashMap<Key, Overlap>) -> Result<Option<Alignment>> {
+    let (mut by_collectives, mut by_ends) = (Bounds::NONE, Bounds::NONE);
+    host.for_each_meeting(|key, call| {
+        let Some(there) = reference.get(&key).filter(|there| there.name == call.name) else { return };
+        let bounds =
+            if matches!(key.1, Meeting::Collective { .. }) { &mut by_collectives } else { &mut by_ends };
+        bounds.least_ns = bounds.least_ns.max(call.start_ns.saturating_sub(there.end_ns));
+        bounds.most_ns = bounds.most_ns.min(call.end_ns.saturating_sub(there.start_ns));
+        bounds.calls += 1;
+    })?;
+    Ok(by_collectives.alignment(ClockBasis::Collectives).or(by_ends.alignment(ClockBasis::StartAndEnd)))
+}
+
+/// The reference first, and nothing for one host. The parts are in the order of their ranks.
+pub(crate) fn find(parts: &[Part], go_by_summaries: bool) -> Result<Vec<Clock>> {
+    let watched = || parts.iter().filter(|part| part.mpi_launch.is_some() || part.row_count::<Usage>() > 0);
+    let mut by_host: BTreeMap<&Text, Vec<&Part>> = BTreeMap::new();
+    for part in watched() {
+        part.process.host.iter().for_each(|host| by_host.entry(host).or_default().push(part));
+    }
+    // Of several launches the largest, since a small one may not have left its host.
+    let size = |part: &Part| part.mpi_launch.map(|launch| launch.rank_count);
+    let first = watched().min_by_key(|part| std::cmp::Reverse(size(part)));
+    let reference = first.and_then(|part| by_host.remove_entry(part.process.host.as_ref()?));
+    let Some((host, witnesses)) = reference.filter(|_| !by_host.is_empty()) else { return Ok(Vec::new()) };
+    let own =
+        Alignment { basis: ClockBasis::Reference, offset_ns: 0, error_ns: 0, has_drifted: false, calls: 0 };
+    let (mut clocks, reference) = (
+        vec![Clock { host: host.clone(), alignment: Some(own) }],
+        Witnesses { parts: witnesses, go_by_summaries }.meetings(MAX_MEETINGS)?,
+    );
+    for (host, parts) in by_host {
+        clocks.push(Clock {
+            host: host.clone(),
+            alignment: align(&Witnesses { parts, go_by_summaries }, &reference)?,
+        });
+    }
+    Ok(clocks)
+}
