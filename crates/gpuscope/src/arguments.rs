@@ -17,6 +17,7 @@ use crate::graph::GraphArguments;
 use crate::profile::ProfileArguments;
 use crate::render::Format;
 use crate::tables::TableName;
+use crate::view::ViewArguments;
 
 /// Says where the time of a GPU program went.
 #[derive(Parser)]
@@ -96,6 +97,9 @@ pub enum Command {
 
     /// Draw which kernel follows which, each CUDA graph, which kernel can launch which, or the host's calls
     Graph(GraphArguments),
+
+    /// See the whole recording in a browser, or write it as one page
+    View(ViewArguments),
 
     /// Compare two runs: kernels, copies, API calls, ranges and idle time
     Diff(DiffArguments),

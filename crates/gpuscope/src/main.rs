@@ -6,6 +6,7 @@ mod demo;
 mod diff;
 mod export;
 mod graph;
+mod http;
 mod input;
 mod job;
 mod output;
@@ -15,6 +16,7 @@ mod render;
 mod summarise;
 mod summary;
 mod tables;
+mod view;
 
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -139,6 +141,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Diff(arguments) => diff::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Graph(arguments) => graph::run(arguments),
+        Command::View(arguments) => view::run(arguments),
         Command::Report { selection, table, top, format } => {
             let is_of_kernels = matches!(table, Some(TableName::Kernels | TableName::CudaGpuKernSum));
             let wanted = if is_of_kernels { Wanted::KernelTimes } else { Wanted::Everything };

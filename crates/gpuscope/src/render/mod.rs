@@ -1,6 +1,7 @@
 //! Writes any table as text, CSV or JSON, a row at a time.
 
 pub mod escape;
+pub mod page;
 pub mod value;
 
 use std::io::{self, Write};
@@ -21,6 +22,9 @@ pub enum Format {
     Text,
     Csv,
     Json,
+    /// For the viewer: JSON that has the text too.
+    #[value(skip)]
+    Page,
 }
 
 pub struct Column<Row> {
@@ -121,6 +125,7 @@ pub fn write<Row>(
         Format::Text => write_text(with(|column| column.heading), rows, out),
         Format::Csv => write_csv(&with(|column| column.key), rows, out),
         Format::Json => write_json(&with(|column| column.key), rows, out),
+        Format::Page => page::write(columns, rows, out),
     }
 }
 

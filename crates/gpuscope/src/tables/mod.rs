@@ -167,6 +167,7 @@ pub fn write(
     }
     let most_rows = top.unwrap_or(usize::MAX);
     if view.filter.limits_time()
+        && format != Format::Page
         && matches!(table, TableName::Ranks | TableName::Openmp | TableName::OpenmpSplit)
     {
         crate::tell("this table is of the whole run: it rests on totals, which --from and --to cannot cut.");

@@ -79,7 +79,7 @@ impl<'a> FoldedLine<'a> {
     fn all_of(row: FoldedRow<'a>, format: Format) -> impl Iterator<Item = Self> {
         let mut lines = Vec::new();
         match format {
-            Format::Text => add_lines(&row.repeat.pattern, "", &mut lines),
+            Format::Text | Format::Page => add_lines(&row.repeat.pattern, "", &mut lines),
             _ => lines.push(one_line(&row.repeat.pattern)),
         }
         let mut row = Some(row);

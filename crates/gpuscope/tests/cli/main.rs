@@ -24,6 +24,7 @@ mod pass_through;
 mod profile;
 mod samples;
 mod terminal;
+mod viewer;
 mod whole_job;
 mod windows;
 mod zoo;

@@ -1,0 +1,235 @@
+// Where the time went, and what to fix.
+
+import { link } from "./address.js";
+import {
+  RECORD,
+  WHOLE_RUN,
+  baseColumns,
+  card,
+  missing,
+  quoted,
+  searchLink,
+  tableCard,
+  verdictOf,
+} from "./cards.js";
+import { deviceParts, legend, rankParts, stackedBar } from "./charts.js";
+import { element, later } from "./dom.js";
+import { count, duration, spelled } from "./format.js";
+import { load } from "./source.js";
+import { rowsOf, table } from "./table.js";
+
+/** @typedef {import("./table.js").Row} Row */
+
+const MAX_BARS = 6;
+
+/** @param {Run} run */
+function heading(run) {
+  const [title, ...rest] = run.header;
+  return [
+    element("h1", "", title),
+    ...rest.map((line) => element("p", "quiet", line)),
+    ...run.problems.map((line) => element("p", `problem ${/^(error|warning)/.exec(line)?.[1] ?? ""}`, line)),
+  ];
+}
+
+/** @param {Row} row Of gaps, steps or findings. */
+function momentLink(row) {
+  const [rank, device] = [row.number("rank") ?? parseInt(row.text("ranks")), row.number("device")];
+  const at = row.number("start_ns");
+  const lasts = row.number("step") === null ? null : row.number("duration_ns");
+  const search = at === null && row.text("name") ? quoted(row.text("name")) : null;
+  return link("timeline", {
+    go: search ? "match" : "moment",
+    at,
+    lasts,
+    rank,
+    pid: row.number("pid"),
+    device,
+    search,
+  });
+}
+
+/** @param {Row} row @param {string} title @param {Set<string> | null} baseRules @param {boolean} isProfiled */
+function finding(row, title, baseRules, isProfiled) {
+  const [rule, kernel] = [row.text("rule"), row.text("name")];
+  const toCounters = isProfiled && row.number("start_ns") === null;
+  const href = toCounters ? link("kernels", { kernel }) : momentLink(row);
+  const badge =
+    baseRules &&
+    (baseRules.has(rule)
+      ? element("span", "badge", "also in the baseline")
+      : element("span", "badge slower", "new"));
+  return element(
+    "li",
+    "finding",
+    element(
+      "h3",
+      "",
+      element("a", { href }, spelled(rule)),
+      badge,
+      element("span", "gain", row.cell("saving_ns")[1]),
+    ),
+    element("p", "quiet", spelled(title.replace(/^[^(]*\(([^)]*)\)/, "$1"))),
+    element("p", "", row.text("evidence")),
+    element("p", "advice", element("b", "", "Fix: "), row.text("advice")),
+    element("a", { href, class: "onward" }, toCounters ? "Show its counters →" : "Show in the timeline →"),
+  );
+}
+
+/** @param {Run} run */
+async function findings(run) {
+  const survey = await load("survey");
+  const base = run.has_baseline ? await load("survey", { ofBaseline: true }) : null;
+  const rules = (/** @type {Survey} */ one) => new Set(rowsOf(one.findings).map((row) => row.text("rule")));
+  const rows = rowsOf(survey.findings);
+  const isProfiled =
+    rows.some((row) => row.number("start_ns") === null) && (await load("profiles")).count > 0;
+  const gone = base ? [...rules(base)].filter((rule) => !rules(survey).has(rule)) : [];
+  return [
+    element(
+      "ol",
+      "findings",
+      ...rows.map((row) => finding(row, survey.headings[row.index], base && rules(base), isProfiled)),
+    ),
+    ...survey.remarks.map((remark) => element("p", "", remark)),
+    gone.length > 0 &&
+      element(
+        "p",
+        "",
+        element("span", "badge faster", "gone"),
+        ` Found only in the baseline: ${gone.map(spelled).join(", ")}.`,
+      ),
+    rows.length + survey.remarks.length === 0 &&
+      missing("There is nothing that the rules can judge.", RECORD),
+  ];
+}
+
+/**
+ * A bar for each row, on one scale, and those of the baseline beneath. Of many, the two ends show the imbalance.
+ * @param {string} title @param {Table[]} sides @param {[string, string]} keys Of the whole, and of what they are sorted by.
+ * @param {(row: Row) => string} name @param {(row: Row) => import("./charts.js").Part[]} partsOf
+ */
+function bars(title, sides, [whole, order], name, partsOf) {
+  const [all, base = []] = sides.map((side) => rowsOf(side).filter((row) => row.number(whole)));
+  if (all.length === 0) return null;
+  const sorted = [...all].sort((a, b) => (b.number(order) ?? 0) - (a.number(order) ?? 0));
+  const own =
+    all.length > MAX_BARS ? [...sorted.slice(0, MAX_BARS / 2), ...sorted.slice(-MAX_BARS / 2)] : all;
+  const shown = own.flatMap((row) => [row, ...base.filter((one) => name(one) === name(row)).slice(0, 1)]);
+  const longest = Math.max(...shown.map((row) => row.number(whole) ?? 0));
+  const lines = shown.flatMap((row) => [
+    row.table === sides[0] ? element("span", "", name(row)) : element("span", "quiet", "baseline"),
+    element("div", "", stackedBar(partsOf(row), (row.number(whole) ?? 0) / longest)),
+    element("span", "amount", duration(row.number(whole) ?? 0)),
+  ]);
+  const part = all.length > own.length ? ` (the most and least busy of ${count(all.length)})` : "";
+  return element(
+    "div",
+    "",
+    element("h3", "", title + part),
+    element("div", "bars", ...lines),
+    legend(shown.map(partsOf)),
+  );
+}
+
+/** @param {Run} run */
+function whereTimeWent(run) {
+  const sides = (run.has_baseline ? [false, true] : [false]).map((ofBaseline) => ({ ofBaseline }));
+  const gpus = async () => {
+    const tables = (await Promise.all(sides.map((side) => load("survey", side)))).map(
+      (survey) => survey.devices,
+    );
+    const name = (/** @type {Row} */ row) =>
+      `${run.gpu_ranks.length > 1 ? `Rank ${row.text("rank")}, ` : ""}GPU ${row.text("device")}`;
+    return bars(
+      "GPU time, from the first operation to the last",
+      tables,
+      ["span_ns", "busy_ns"],
+      name,
+      deviceParts,
+    );
+  };
+  const hosts = async () => {
+    const tables = await Promise.all(sides.map((side) => load("table/ranks", side)));
+    return bars(
+      `Time of the main thread${run.limits_time ? `. ${WHOLE_RUN}` : ""}`,
+      tables,
+      ["time_ns", "user_ns"],
+      (row) => `Rank ${row.text("rank")}`,
+      rankParts,
+    );
+  };
+  return later("Where the time went…", async () => {
+    const charts = await Promise.all([gpus(), hosts()]);
+    return charts.some(Boolean) && card("Where the time went", ...charts);
+  });
+}
+
+/** The figures of the whole run against the baseline. */
+export async function totalsOfChange() {
+  const totals = (await load("diff")).find((section) => section.kind === "run");
+  const tile = (/** @type {Row} */ row) =>
+    element(
+      "div",
+      "tile",
+      element("span", "quiet", spelled(row.text("Name"))),
+      element("strong", "", row.cell("New")[1], verdictOf(row)),
+      element("span", "quiet", `was ${row.cell("Base")[1]}`),
+    );
+  return totals && element("div", "tiles", ...rowsOf(totals.table).map(tile));
+}
+
+/**
+ * @param {string} title @param {"gaps" | "loops" | "slow_steps" | "devices"} part @param {TableOptions} options
+ * @param {string | false} figure The key of what is set beside the baseline's.
+ */
+function surveyCard(title, part, options, figure = false) {
+  return later("", async () => {
+    const data = (await load("survey"))[part];
+    const extras = figure
+      ? baseColumns((await load("survey", { ofBaseline: true }))[part], ["rank", "device"], figure)
+      : [];
+    return data.rows.length > 0 && card(title, table(data, { ...options, extras }));
+  });
+}
+
+/** @param {Run} run */
+export function overview(run) {
+  // These are asked for in this order. The findings take longest, and the kernels come soonest.
+  const toFix = card(
+    "What to fix, largest gain first",
+    later("Looking at every gap, step and launch…", () => findings(run)),
+  );
+  const kernels = tableCard("kernels", {
+    without: ["Min", "Max", "Median"],
+    link: (row) => link("kernels", { kernel: row.text("short_name") }),
+  });
+  const left = [
+    toFix,
+    tableCard("idle", {
+      data: load("survey").then((survey) => survey.idle),
+      // A gap is named by its largest cause only.
+      link: (row) => (row.number("gaps") ? searchLink(row.cell("Cause")[1]) : null),
+    }),
+    surveyCard("Longest gaps", "gaps", { link: momentLink, limit: 5 }),
+
+    surveyCard("Slowest steps", "slow_steps", { link: momentLink, limit: 4 }),
+    ...["ranges", "operators", "functions"].map((name) => tableCard(name, { limit: 5 })),
+  ];
+  const others = ["graphs", "collectives", "copies", "api", "gpu_metrics", "mpi"];
+  const right = [whereTimeWent(run), kernels, ...others.map((name) => tableCard(name, { limit: 5 }))];
+  return element(
+    "div",
+    "page",
+    element("div", "heading", ...heading(run)),
+    run.has_baseline && later("Comparing with the baseline…", totalsOfChange),
+    element("div", "columns", element("div", "", ...left), element("div", "", ...right)),
+    surveyCard(
+      "Steps, found in the order of the GPU's work",
+      "loops",
+      { limit: 4 },
+      run.has_baseline && "median_ns",
+    ),
+    surveyCard("GPUs", "devices", { limit: 4 }, run.has_baseline && "busy_ns"),
+  );
+}

@@ -1,0 +1,73 @@
+// Where the data comes from: the server, or the page itself if it is one file.
+
+import { query } from "./address.js";
+import { EmbeddedTimeline } from "./embedded.js";
+import { unpackRows } from "./marks.js";
+
+/** A browser opens six connections to a host. The timeline must find some of them free. */
+const MAX_DOCUMENTS_UNDER_WAY = 3;
+
+export const isAlone = document.getElementById("data/run") !== null;
+
+/** @param {string} route */
+function embedded(route) {
+  return JSON.parse(document.getElementById(`data/${route}`)?.textContent ?? "null");
+}
+
+/** @param {string} route @param {import("./address.js").Settings} settings */
+async function ask(route, settings = {}) {
+  const response = await fetch(`data/${route}${query(settings)}`).catch(() => {
+    throw new Error("The viewer's server does not answer. Start gpuscope view again, and open its new URL.");
+  });
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+/** @type {Map<string, Promise<any>>} */
+const documents = new Map();
+/** @type {(() => void)[]} */
+const queue = [];
+let underWay = 0;
+
+/** @param {string} route */
+async function askInTurn(route) {
+  if (underWay >= MAX_DOCUMENTS_UNDER_WAY) await new Promise((resolve) => queue.push(() => resolve(null)));
+  else underWay++;
+  try {
+    return await ask(route);
+  } finally {
+    const next = queue.shift();
+    if (next) next();
+    else underWay--;
+  }
+}
+
+/**
+ * @template {keyof Documents} Route
+ * @param {Route} route
+ * @param {{ofBaseline?: boolean, from?: number, to?: number, rank?: string}} part A page alone has only the whole.
+ * @returns {Promise<Documents[Route]>}
+ */
+export function load(route, { ofBaseline, ...filters } = {}) {
+  const whole = `${ofBaseline ? "base/" : ""}${route}`;
+  if (query(filters)) return askInTurn(whole + query(filters));
+  const promise = documents.get(whole) ?? (isAlone ? Promise.resolve(embedded(whole)) : askInTurn(whole));
+  documents.set(whole, promise);
+  return promise;
+}
+
+/** @type {TimelineSource} */
+const served = {
+  layout: () => ask("layout"),
+  marks: async (rows, { fromNs, toNs }, pixels, text) =>
+    unpackRows(await ask("marks", { rows: rows.join(), from: fromNs, to: toNs, pixels, text })),
+  event: (row, at, seek) => ask("event", { row, at, seek }),
+  search: (text, at, row, seek, rank) => ask("search", { text, at, row, seek, rank }),
+};
+
+/** @type {TimelineSource | undefined} */
+let timeline;
+
+export function timelineSource() {
+  return (timeline ??= isAlone ? new EmbeddedTimeline(embedded("layout"), embedded("marks")) : served);
+}

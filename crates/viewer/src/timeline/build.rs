@@ -1,0 +1,130 @@
+//! Builds the index on a few threads.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use gpuscope_analysis::{View, is_bystander};
+use gpuscope_formats::export::timeline;
+use gpuscope_model::events::{Call, GraphLaunch, Kernel, Range, Transfer};
+use gpuscope_model::files::IoCall;
+use gpuscope_model::host::{MpiCall, Sample, Scope, Thread};
+use gpuscope_store::{Part, threads};
+
+use super::file::IndexFile;
+use super::layers::{self, Source};
+use super::tracks::{Owner, Shared, Writer, WrittenTrack};
+use super::work::add_gpu_work;
+use super::{Contents, DescribeLaunch, Process, Progress, Row, Track};
+
+/// Each holds some row groups in memory.
+const MAX_WRITERS: usize = 4;
+
+type Task<'a> = Box<dyn Fn(&mut Writer, &mut Vec<WrittenTrack>) -> anyhow::Result<()> + Sync + 'a>;
+
+/// Most GPU operations have a gap before them.
+fn expected_events(part: &Part) -> u64 {
+    2 * (part.row_count::<Kernel>() + part.row_count::<Transfer>() + part.row_count::<GraphLaunch>())
+        + part.row_count::<Call>()
+        + part.row_count::<Range>()
+        + part.row_count::<Scope>()
+        + part.row_count::<MpiCall>()
+        + part.row_count::<IoCall>()
+        + part.row_count::<Sample>()
+}
+
+fn run_all(tasks: &[Task], shared: &Shared) -> anyhow::Result<Vec<WrittenTrack>> {
+    let next_task = AtomicUsize::new(0);
+    let work = || {
+        let mut written = Vec::new();
+        while let Some(task) = tasks.get(next_task.fetch_add(1, Ordering::Relaxed)) {
+            let mut writer = Writer::new(shared);
+            let outcome = task(&mut writer, &mut written).and_then(|()| writer.finish_tracks(&mut written));
+            outcome.inspect_err(|_| next_task.store(tasks.len(), Ordering::Relaxed))?;
+        }
+        anyhow::Ok(written)
+    };
+    thread::scope(|scope| {
+        let start = |_| thread::Builder::new().spawn_scoped(scope, work);
+        let helpers: Vec<_> = (1..threads::count().min(MAX_WRITERS)).flat_map(start).collect();
+        let mut written = work()?;
+        for helper in helpers {
+            written.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(written)
+    })
+}
+
+/// Numbers the rows in the order of the page, so that a link finds its row in any index of the same recording.
+pub fn arrange(shared: Shared, processes: Vec<Process>, mut written: Vec<WrittenTrack>) -> Contents {
+    let (names, mut tracks, mut rows) = (shared.names.into_list(), Vec::new(), Vec::new());
+    written.sort_by_cached_key(|(key, _)| match key.owner {
+        Owner::Counter(name) => (key.process, Some(names[name as usize].label.clone()), *key),
+        _ => (key.process, None, *key),
+    });
+    for (key, chunks_by_row) in written {
+        let (first_row, track) = (rows.len(), tracks.len());
+        rows.extend(chunks_by_row.into_iter().map(|chunks| Row { track, chunks }));
+        tracks.push(Track { key, rows: first_row..rows.len() });
+    }
+    Contents {
+        processes,
+        tracks,
+        rows,
+        names,
+        facts: shared.facts.into_list(),
+        untimed: shared.untimed.into_inner(),
+    }
+}
+
+fn process(part: &Part, is_rank: bool, is_baseline: bool) -> gpuscope_store::Result<Process> {
+    let threads = part.load::<Thread>()?.into_iter();
+    Ok(Process {
+        rank: part.process.rank,
+        pid: part.process.pid,
+        host: part.process.host.clone(),
+        command_line: part.process.command_line.clone(),
+        is_rank,
+        is_baseline,
+        thread_names: threads.filter_map(|row| Some((row.thread, row.name?))).collect(),
+    })
+}
+
+/// The views after the first are baselines.
+pub fn build(
+    views: &[View],
+    describe: DescribeLaunch,
+    file: &IndexFile,
+    progress: &Progress,
+) -> anyhow::Result<Contents> {
+    progress.start(views.iter().flat_map(View::parts).map(expected_events).sum());
+    let counters = views.iter().map(timeline::processes).collect::<Result<Vec<_>, _>>()?;
+    let (mut processes, mut tasks) = (Vec::new(), Vec::<Task>::new());
+    for (position, (view, counters)) in views.iter().zip(&counters).enumerate() {
+        let places = view.parts().map(|part| part.id).zip(processes.len()..).collect();
+        // This is the longest task, so it starts first.
+        tasks.insert(0, Box::new(move |writer, written| layers::add_gaps(view, &places, writer, written)));
+        let has_rank = |part| view.job.usage(part).map(|usage| usage.has_rank);
+        let has_ranks = view.recording.parts.iter().any(|part| has_rank(part) == Some(true));
+        let mut counters = counters.iter().peekable();
+        for part in view.parts() {
+            let source = Source { view, part, process: processes.len() };
+            processes.push(process(
+                part,
+                !has_ranks || has_rank(part).unwrap_or(!is_bystander(part)),
+                position > 0,
+            )?);
+            tasks.push(Box::new(move |writer, _| add_gpu_work(&source, writer, describe)));
+            tasks.push(Box::new(move |writer, _| source.add_calls(writer)));
+            tasks.push(Box::new(move |writer, _| source.add_annotations(writer)));
+            tasks.push(Box::new(move |writer, _| source.add_samples(writer)));
+            if let Some(shown) = counters.next_if(|shown| shown.part.id == part.id) {
+                tasks.push(Box::new(move |writer, _| source.add_counters(writer, shown)));
+            }
+        }
+    }
+    let shared = Shared::new(file, &progress.done_events);
+    let written = run_all(&tasks, &shared)?;
+    let contents = arrange(shared, processes, written);
+    file.finish(&contents)?;
+    Ok(contents)
+}

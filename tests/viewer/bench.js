@@ -1,0 +1,144 @@
+// A folder with real recordings, a browser, and ways to look at the page. GPUSCOPE names the binary.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { cpSync, mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { after, before } from "node:test";
+import { fileURLToPath, pathToFileURL } from "node:url";
+
+import { settled, startBrowser, startViewer } from "./driving.js";
+
+const PATIENCE_MS = 120_000;
+const ROOT = fileURLToPath(new URL("../..", import.meta.url));
+const GPUSCOPE = resolve(process.env.GPUSCOPE ?? join(ROOT, "target/debug/gpuscope"));
+
+export const TRACES = join(ROOT, "tests/traces");
+export const TABS = ["Overview", "Timeline", "Kernels", "Graphs", "CPU and MPI", "Compare"];
+export const folder = mkdtempSync(join(tmpdir(), "gpuscope-viewer-"));
+const where = { cwd: folder, env: { ...process.env, XDG_CACHE_HOME: join(folder, "cache") } };
+let browser;
+
+before(async () => {
+  for (const archive of ["jobs", "profiles", "twins"]) {
+    execFileSync("tar", ["xJf", join(ROOT, `tests/recordings/${archive}.tar.xz`)], where);
+  }
+  cpSync(join(ROOT, "crates/gpuscope/src/demo/recording"), join(folder, "demo"), { recursive: true });
+  cpSync(join(ROOT, "tests/recordings/v1-zoo"), join(folder, "zoo"), { recursive: true });
+  browser = await startBrowser();
+});
+
+after(async () => {
+  await browser?.close();
+  rmSync(folder, { recursive: true });
+});
+
+export function output(...words) {
+  return execFileSync(GPUSCOPE, words, { ...where, encoding: "utf8", stdio: "pipe", maxBuffer: 1 << 28 });
+}
+
+export function rows(...words) {
+  return JSON.parse(output(...words, "--format", "json"));
+}
+
+/** The cells of a table as `report` prints it, with each row's name moved to the front. */
+export function printed(...words) {
+  const lines = output("report", ...words)
+    .trimEnd()
+    .split("\n")
+    .slice(1);
+  return lines
+    .map((line) => line.trim().split(/ {2,}/))
+    .map((cells) => [cells.at(-1), ...cells.slice(0, -1)]);
+}
+
+/** Runs `visit` on the served page, or on the page in one file. An error in the console, or a request elsewhere, fails it. */
+export async function withPage(words, visit, { isAlone = false, colorScheme = "light" } = {}) {
+  if (isAlone) output("view", ...words, "--html", "alone.html", "--force");
+  const viewer = isAlone ? null : await startViewer(GPUSCOPE, ["--no-open", ...words], where);
+  const url = viewer?.url ?? pathToFileURL(join(folder, "alone.html")).href;
+  const [page, problems] = [
+    await browser.newPage({ viewport: { width: 1280, height: 800 }, colorScheme }),
+    [],
+  ];
+  try {
+    page.setDefaultTimeout(PATIENCE_MS);
+    page.on("console", (message) => message.type() === "error" && problems.push(message.text()));
+    page.on("pageerror", (error) => problems.push(error.stack));
+    page.on("request", (request) => request.url().startsWith(url) || problems.push(request.url()));
+    await page.goto(url);
+    await settled(page);
+    await visit(page);
+    await settled(page);
+    assert.deepEqual([...problems, ...(await page.getByRole("alert").allTextContents())], []);
+  } finally {
+    await page.close();
+    await viewer?.stop();
+  }
+}
+
+export async function click(page, target) {
+  await target.click();
+  await settled(page);
+}
+
+export async function openTab(page, name) {
+  await click(page, page.locator("nav").getByRole("link", { name }));
+}
+
+export function button(page, name) {
+  return page.getByRole("button", { name, exact: true });
+}
+
+export async function press(page, ...keys) {
+  for (const key of keys) {
+    await page.keyboard.press(key);
+    await settled(page);
+  }
+}
+
+export function card(page, title) {
+  return page.locator(".card", { has: page.getByRole("heading", { name: title, exact: true }) });
+}
+
+export function cells(within) {
+  return within
+    .locator("tbody tr")
+    .evaluateAll((lines) => lines.map((line) => [...line.cells].map((cell) => cell.textContent)));
+}
+
+/** What the URL keeps, as numbers where they are. */
+export async function kept(page) {
+  const settings = new URLSearchParams((await page.evaluate(() => location.hash)).split("?")[1]);
+  return Object.fromEntries(
+    [...settings].map(([name, value]) => [name, isNaN(value) ? value : Number(value)]),
+  );
+}
+
+/** Those of the selected event, with its name. */
+export function facts(page) {
+  return page.locator(".panel").evaluate((panel) => ({
+    name: panel.querySelector("h2")?.textContent,
+    ...Object.fromEntries(
+      [...panel.querySelectorAll("dt")].map((one) => [one.textContent, one.nextSibling.textContent]),
+    ),
+  }));
+}
+
+/** The point of the page at a time on a track's first row. */
+export async function point(page, track, ns) {
+  const [{ from, to }, canvas] = [await kept(page), await page.locator("canvas").boundingBox()];
+  const label = await page.locator(".label b", { hasText: track }).first().boundingBox();
+  return [canvas.x + ((ns - from) * canvas.width) / (to - from), label.y + label.height / 2];
+}
+
+/** The colours of some pixels of the canvas, from a point to the right. */
+export function colours(page, [x, y], count = 1) {
+  const read = (canvas, [x, y, count]) => {
+    const box = canvas.getBoundingClientRect();
+    const { data } = canvas.getContext("2d").getImageData(x - box.x, y - box.y, count, 1);
+    return Array.from({ length: count }, (_, index) => data.slice(4 * index, 4 * index + 3).join());
+  };
+  return page.locator("canvas").evaluate(read, [x, y, count]);
+}
