@@ -14,6 +14,7 @@ use regex::Regex;
 
 use crate::diff::DiffArguments;
 use crate::graph::GraphArguments;
+use crate::monitor::MonitorCommand;
 use crate::profile::ProfileArguments;
 use crate::render::Format;
 use crate::tables::TableName;
@@ -134,6 +135,9 @@ pub enum Command {
     /// Summarise each process of a recording, so that reports need not read its events
     #[command(alias = "summarize")]
     Summarise(crate::summarise::SummariseArguments),
+
+    #[command(flatten)]
+    Monitor(MonitorCommand),
 }
 
 #[derive(Args)]

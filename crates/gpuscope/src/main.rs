@@ -9,6 +9,7 @@ mod graph;
 mod http;
 mod input;
 mod job;
+mod monitor;
 mod output;
 mod picture;
 mod profile;
@@ -137,6 +138,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             tell(&format!("saved in {root}. Next: gpuscope report {root}"));
             Ok(ExitCode::SUCCESS)
         }
+        Command::Monitor(command) => monitor::run(command),
         Command::Summarise(arguments) => summarise::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Export(arguments) => export::run(arguments),
@@ -179,7 +181,7 @@ fn keep_freed_memory() {
 fn main() -> ExitCode {
     keep_freed_memory();
     let arguments =
-        Arguments::parse_from(std::env::args_os());
+        Arguments::parse_from(monitor::respell_arguments(std::env::args_os().collect()));
     run(arguments.command).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;

@@ -18,6 +18,7 @@ mod graphs;
 mod imports;
 mod job_reports;
 mod jobs;
+mod monitor;
 mod nvtx;
 mod output;
 mod pass_through;

@@ -1,0 +1,117 @@
+//! The table that joins CUDA's devices and NVML's by UUID.
+
+use std::io::Write;
+
+use gpuscope_model::units;
+use gpuscope_monitor::pick::Target;
+use gpuscope_monitor::{ComputeMode, Snapshot};
+
+use super::cuda::Device;
+use super::properties::PROPERTIES;
+use crate::render::value::{Value, maybe, number, text};
+use crate::render::{self, Format, column, column_with};
+
+pub struct Row<'a> {
+    /// With its ordinal.
+    cuda: Option<(u32, &'a Device)>,
+    nvml: Option<Target<'a>>,
+    does_cuda_start: bool,
+}
+
+impl Row<'_> {
+    fn name(&self) -> Option<String> {
+        let of_nvml = |target: Target| {
+            let profile = target.instance.and_then(|instance| instance.profile.as_ref().ok());
+            Some(
+                target.gpu.name.clone().ok()?
+                    + &profile.map(|profile| format!(" MIG {profile}")).unwrap_or_default(),
+            )
+        };
+        self.nvml.and_then(of_nvml).or_else(|| Some(self.cuda?.1.name.clone()))
+    }
+
+    fn uuid(&self) -> Option<String> {
+        self.nvml
+            .and_then(Target::uuid)
+            .map(str::to_owned)
+            .or_else(|| Some(format!("GPU-{}", self.cuda?.1.uuid)))
+    }
+
+    fn compute_mode(&self) -> Option<ComputeMode> {
+        let of_cuda =
+            || ComputeMode::from_number(u32::try_from(*self.cuda?.1.attributes.get("COMPUTE_MODE")?).ok()?);
+        self.nvml.and_then(|target| target.gpu.compute_mode.ok()).or_else(of_cuda)
+    }
+
+    fn context_ns(&self) -> Option<Result<i64, String>> {
+        self.cuda?.1.context_ns.clone()
+    }
+
+    /// A trial outranks a judgement. None if that cannot be told without NVML.
+    fn context(&self) -> Option<Result<(), String>> {
+        Some(match (self.context_ns(), self.nvml.and_then(Target::refusal), self.compute_mode()) {
+            (Some(Ok(_)), ..) => Ok(()),
+            (_, Some(refusal), _) | (Some(Err(refusal)), ..) => Err(refusal),
+            _ if !self.does_cuda_start => Err("CUDA does not start".to_owned()),
+            _ if self.cuda.is_none() => Err("it is not visible".to_owned()),
+            (.., Some(ComputeMode::Prohibited)) => Err("its compute mode is Prohibited".to_owned()),
+            (.., mode) if self.nvml.is_none() && mode != Some(ComputeMode::Default) => return None,
+            _ => Ok(()),
+        })
+    }
+
+    fn context_words(&self) -> String {
+        match (self.context(), self.context_ns()) {
+            (_, Some(Ok(ns))) => format!("yes, in {}", units::duration(ns)),
+            (Some(Ok(())), _) => "yes".to_owned(),
+            (Some(Err(refusal)), _) => format!("no: {refusal}"),
+            (None, _) => "not known".to_owned(),
+        }
+    }
+}
+
+/// What CUDA sees, in its order, and then what it does not.
+pub fn rows<'a>(snapshot: &'a Snapshot, visible: &'a [Device], does_cuda_start: bool) -> Vec<Row<'a>> {
+    let mut unseen = Target::all(&snapshot.gpus);
+    let mut rows = Vec::new();
+    for (ordinal, device) in (0..).zip(visible) {
+        let place = unseen.iter().position(|target| target.uuid().is_some_and(|uuid| device.has_uuid(uuid)));
+        rows.push(Row {
+            cuda: Some((ordinal, device)),
+            nvml: place.map(|place| unseen.remove(place)),
+            does_cuda_start,
+        });
+    }
+    rows.extend(unseen.into_iter().map(|target| Row { cuda: None, nvml: Some(target), does_cuda_start }));
+    rows
+}
+
+pub fn write(rows: &[Row], format: Format, out: &mut dyn Write) -> anyhow::Result<()> {
+    let mut columns: Vec<render::Column<&Row>> = vec![
+        column("ordinal", "CUDA", |row| maybe(row.cuda, |cuda| number(cuda.0))),
+        column("", "NVML", |row| maybe(row.nvml, |target| Value::Quantity(target.label()))),
+        column("index", "", |row| maybe(row.nvml, |target| number(target.gpu.index))),
+        column("mig_index", "", |row| {
+            maybe(row.nvml.and_then(|target| target.instance), |instance| number(instance.index))
+        }),
+        column("name", "Name", |row| maybe(row.name(), text)),
+        column("uuid", "UUID", |row| maybe(row.uuid(), text)),
+        column("bus_id", "Bus id", |row| {
+            maybe(row.nvml.and_then(|target| target.gpu.pci.as_ref().ok()), |pci| text(pci.bus_id()))
+        }),
+        column("free_bytes", "Free", |row| {
+            maybe(row.nvml.and_then(|target| target.memory().ok()), |all| Value::Bytes(all.free_bytes))
+        }),
+        column("compute_mode", "Mode", |row| maybe(row.compute_mode(), |mode| text(mode.name()))),
+        column("", "Context now", |row| text(row.context_words())),
+        column("can_create_context", "", |row| maybe(row.context(), |outcome| Value::Flag(outcome.is_ok()))),
+        column("context_refusal", "", |row| maybe(row.context().and_then(Result::err), text)),
+        column("context_ns", "", |row| maybe(row.context_ns().and_then(Result::ok), Value::DurationNs)),
+    ];
+    columns.extend(PROPERTIES.iter().map(|property| {
+        column_with(property.key, "", |row: &&Row| {
+            row.cuda.map_or(Value::Missing, |cuda| (property.value)(cuda.1))
+        })
+    }));
+    render::write(&columns, &mut rows.iter().map(Ok), format, out)
+}

@@ -1,0 +1,53 @@
+//! The commands that look at this machine's GPUs as they are now.
+
+mod child;
+mod clock;
+mod devices;
+mod doctor;
+mod query;
+mod serve;
+mod source;
+mod top;
+
+use std::process::ExitCode;
+
+use clap::Subcommand;
+
+pub use self::query::respell_arguments;
+pub use self::source::duration_from;
+
+#[derive(Subcommand)]
+pub enum MonitorCommand {
+    /// Show what each GPU is really doing, live. When piped, print it once
+    Top(top::TopArguments),
+
+    /// Print chosen values of each GPU, with nvidia-smi's flags and output
+    Query(query::QueryArguments),
+
+    /// Serve the GPUs' metrics to Prometheus, under dcgm-exporter's names
+    Serve(serve::ServeArguments),
+
+    /// Show which GPUs a CUDA program started here will see, or pick free ones
+    Devices(devices::DevicesArguments),
+
+    /// Say which features work on this machine, and how to fix the others
+    Doctor(doctor::DoctorArguments),
+
+    /// What `devices` and `doctor` run to ask the CUDA driver
+    #[command(hide = true)]
+    CudaView {
+        #[arg(long)]
+        time_contexts: bool,
+    },
+}
+
+pub fn run(command: MonitorCommand) -> anyhow::Result<ExitCode> {
+    match command {
+        MonitorCommand::Top(arguments) => top::run(&arguments),
+        MonitorCommand::Query(arguments) => query::run(&arguments),
+        MonitorCommand::Serve(arguments) => serve::run(&arguments),
+        MonitorCommand::Devices(arguments) => devices::run(&arguments),
+        MonitorCommand::Doctor(arguments) => doctor::run(&arguments),
+        MonitorCommand::CudaView { time_contexts } => devices::cuda::print_view(time_contexts),
+    }
+}
