@@ -138,6 +138,9 @@ pub enum Command {
 
     #[command(flatten)]
     Monitor(MonitorCommand),
+
+    /// Print the merged stacks of a running or hung job, and leave it running
+    Stacks(crate::stacks::StacksArguments),
 }
 
 #[derive(Args)]

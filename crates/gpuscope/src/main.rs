@@ -14,6 +14,7 @@ mod output;
 mod picture;
 mod profile;
 mod render;
+mod stacks;
 mod summarise;
 mod summary;
 mod tables;
@@ -139,6 +140,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Monitor(command) => monitor::run(command),
+        Command::Stacks(arguments) => stacks::run(&arguments),
         Command::Summarise(arguments) => summarise::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Export(arguments) => export::run(arguments),

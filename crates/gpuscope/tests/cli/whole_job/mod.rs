@@ -7,6 +7,7 @@ mod files;
 mod harmless;
 mod mpi;
 mod openmp;
+mod stacks;
 
 use std::panic::{self, RefUnwindSafe};
 

@@ -1,0 +1,126 @@
+//! `stacks`: where each rank of a running job is, and whether it moves.
+
+mod json;
+mod notes;
+mod text;
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, value_parser};
+use gpuscope_model::ranks::RankSet;
+use gpuscope_stacks::job::{Job, SlurmJob};
+use gpuscope_stacks::{Failure, Frame, Options, Seen};
+
+use crate::monitor::duration_from;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Form {
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  gpuscope stacks $(pgrep -u $USER -x mpirun)
+  gpuscope stacks 4711 --duration 30s --threads
+  srun --jobid 88 --overlap --ntasks-per-node 1 gpuscope stacks --slurm-job 88")]
+pub struct StacksArguments {
+    /// The launcher, such as mpirun, srun or torchrun, or any other processes
+    #[arg(value_name = "PID", required_unless_present = "slurm_job")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i32::MAX.into()))]
+    pids: Vec<u32>,
+
+    /// Look at this Slurm job's tasks on this host
+    #[arg(long, value_name = "JOB[.STEP]", conflicts_with = "pids")]
+    slurm_job: Option<SlurmJob>,
+
+    /// How often to look at each rank
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1000))]
+    samples: u32,
+
+    /// The time from the first look to the last
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration_from(1))]
+    duration: Duration,
+
+    /// Show the other threads too
+    #[arg(long)]
+    threads: bool,
+
+    /// Show the insides of MPI, CUDA, other known libraries and Python's interpreter too
+    #[arg(long)]
+    all_frames: bool,
+
+    /// The form of the output
+    #[arg(long, default_value = "text")]
+    format: Form,
+}
+
+/// The ranks that have each key, with the smallest set first.
+fn fold<Key: Ord>(keys: impl IntoIterator<Item = (u32, Key)>) -> Vec<(RankSet, Key)> {
+    let mut by_key = BTreeMap::<Key, Vec<u32>>::new();
+    keys.into_iter().for_each(|(rank, key)| by_key.entry(key).or_default().push(rank));
+    let mut sets: Vec<(RankSet, Key)> =
+        by_key.into_iter().map(|(key, ranks)| (RankSet::from_iter(ranks), key)).collect();
+    sets.sort_by_key(|(ranks, _)| ranks.odd_first());
+    sets
+}
+
+struct Findings {
+    job: Job,
+    seen: BTreeMap<u32, Seen>,
+    failures: Vec<(RankSet, Failure)>,
+}
+
+impl Findings {
+    fn main_stacks(&self) -> Vec<(RankSet, &[Frame])> {
+        fold(self.seen.iter().map(|(&rank, seen)| (rank, &seen.frames[..])))
+    }
+
+    /// With the thread's name. A rank is in several if its threads of one name differ.
+    fn other_stacks(&self) -> Vec<(RankSet, (&str, &[Frame]))> {
+        fold(self.seen.iter().flat_map(|(&rank, seen)| {
+            seen.other_threads
+                .iter()
+                .filter_map(move |thread| Some((rank, (&*thread.name, thread.frames.as_deref().ok()?))))
+        }))
+    }
+
+    fn pids(&self, ranks: &RankSet) -> Vec<u32> {
+        ranks.iter().map(|rank| self.job.ranks[&rank]).collect()
+    }
+}
+
+/// Fails if a rank on this host gave no stack, unless it had ended.
+pub fn run(arguments: &StacksArguments) -> anyhow::Result<ExitCode> {
+    let job = Job::find(&arguments.pids, arguments.slurm_job.as_ref())?;
+    let options = Options {
+        sample_count: arguments.samples,
+        duration: arguments.duration,
+        wants_other_threads: arguments.threads,
+        wants_all_frames: arguments.all_frames,
+    };
+    let outcomes = gpuscope_stacks::watch(&Vec::from_iter(job.ranks.values().copied()), &options);
+    let (mut seen, mut failures) = (BTreeMap::new(), Vec::new());
+    for (&rank, outcome) in job.ranks.keys().zip(outcomes) {
+        match outcome {
+            Ok(found) => _ = seen.insert(rank, found),
+            Err(failure) => failures.push((rank, failure)),
+        }
+    }
+    let findings = Findings { job, seen, failures: fold(failures) };
+    if !findings.seen.is_empty() {
+        let mut out = BufWriter::new(io::stdout().lock());
+        match arguments.format {
+            Form::Text => text::write(&findings, &options, &mut out)?,
+            Form::Json => json::write(&findings, &mut out)?,
+        }
+        out.flush()?;
+    }
+    notes::all(&findings).iter().for_each(|note| crate::tell(note));
+    let is_whole = findings.failures.iter().all(|(_, failure)| *failure == Failure::Ended)
+        && findings.job.unreadable.is_empty();
+    Ok(if is_whole && !findings.seen.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}

@@ -1,0 +1,23 @@
+//! Takes the stacks of a running job's ranks from outside, and never harms it.
+//!
+//! [`job`] finds the ranks, and [`watch`] samples them. A thread that sleeps is read as it lies. One that runs is
+//! stopped for as long as it takes to copy its stack, which is walked afterwards.
+
+mod frames;
+pub mod job;
+mod memory;
+mod modules;
+pub mod permission;
+mod procfs;
+mod python;
+mod sample;
+mod slurm;
+mod stop;
+mod tripwire;
+mod walk;
+mod watch;
+
+pub use frames::Frame;
+pub use procfs::State;
+pub use sample::Failure;
+pub use watch::{Options, OtherThread, Progress, Seen, watch};

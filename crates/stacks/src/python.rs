@@ -1,0 +1,90 @@
+//! Finds CPython in another process, and the frames of each of its threads.
+
+use gpuscope_record::symbols::python::{line_at, text_of};
+use gpuscope_unwind::Memory;
+use gpuscope_unwind::python::{Layout, MAX_FRAMES};
+
+use crate::Frame;
+use crate::memory::Remote;
+use crate::modules::{Module, Modules};
+
+/// In glibc's record of a thread, the values of the first 32 pthread keys come this soon after its list of robust mutexes.
+const KEYS_WITHIN_BYTES: usize = 640;
+
+#[derive(Clone, Copy)]
+pub struct Interpreter {
+    layout: &'static Layout,
+    code_type: u64,
+}
+
+/// Of a name such as `libpython3.8.so.1.0`.
+fn minor_version_in(file_name: &str) -> Option<u8> {
+    file_name.split_once("python3.")?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
+}
+
+impl Interpreter {
+    /// The error names a Python whose frames cannot be read.
+    pub fn find(modules: &Modules, memory: &mut Remote) -> Result<Option<Self>, String> {
+        // In the loader's order, as the program may have its own copy of a library's variable.
+        let program = modules.all.iter().find(|module| module.is_program());
+        let libraries = modules.all.iter().filter(|module| module.file_name().starts_with("libpython"));
+        let homes: Vec<&Module> = program.into_iter().chain(libraries).collect();
+        let exported = |symbol| homes.iter().find_map(|module| module.exported(symbol));
+        let Some(code_type) = exported("PyCode_Type") else { return Ok(None) };
+        // It is there from 3.11.
+        let stated = exported("Py_Version")
+            .and_then(|address| memory.word(address))
+            .map(|version| (version >> 16) as u8);
+        let minor_version =
+            stated.or_else(|| homes.iter().find_map(|module| minor_version_in(&module.file_name())));
+        let minor_version = minor_version.ok_or("a Python of an unknown version")?;
+        if exported("_Py_DecRefShared").is_some() {
+            return Err(format!("free-threaded Python 3.{minor_version}"));
+        }
+        let layout = Layout::of(minor_version).ok_or(format!("Python 3.{minor_version}"))?;
+        Ok(Some(Self { layout, code_type }))
+    }
+
+    /// Innermost first. Empty if that is no thread's state.
+    fn frames_of_state(self, memory: &mut Remote, state: u64) -> Vec<Frame> {
+        let (mut frames, mut next) = (Vec::new(), self.layout.innermost_frame(memory, state));
+        for depth in 0..MAX_FRAMES {
+            let Some(frame) = next else { break };
+            // Only a few in a row are the interpreter's own.
+            next = self.layout.caller(memory, frame).filter(|_| depth < 8 || !frames.is_empty());
+            let position = next.and_then(|_| self.layout.position(memory, frame, self.code_type));
+            frames.extend(position.and_then(|(function, offset)| {
+                let code = self.layout.code(memory, function)?;
+                let line = line_at(&code, offset).unwrap_or(code.first_line);
+                Some(Frame { function: text_of(&code.name), line: Some((text_of(&code.file), line)) })
+            }));
+        }
+        frames
+    }
+
+    /// Outermost first. Python keeps a thread's state under a pthread key. Its own list of threads moves with each release,
+    /// and has the kernel's ids only from 3.11.
+    pub fn frames(self, memory: &mut Remote, thread: u32) -> Vec<Frame> {
+        let (mut robust_list, mut size) = (0u64, 0usize);
+        // SAFETY: the pointers are to live locals of the right sizes.
+        unsafe {
+            libc::syscall(libc::SYS_get_robust_list, i64::from(thread), &raw mut robust_list, &raw mut size)
+        };
+        let record = memory.read(robust_list, KEYS_WITHIN_BYTES).unwrap_or_default();
+        let values = record.as_chunks().0.iter().map(|&bytes| u64::from_ne_bytes(bytes));
+        let mut stacks = values.filter(|&value| value != 0).map(|value| self.frames_of_state(memory, value));
+        stacks.find(|frames| !frames.is_empty()).unwrap_or_default().into_iter().rev().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_is_read_from_a_files_name() {
+        let names =
+            ["libpython3.6m.so.1.0", "python3.10", "python3.9 (deleted)", "libpython3.so", "python2.7"];
+        assert_eq!(names.map(minor_version_in), [Some(6), Some(10), Some(9), None, None]);
+    }
+}
