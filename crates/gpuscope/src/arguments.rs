@@ -12,6 +12,7 @@ use gpuscope_record::Options;
 use gpuscope_spool::settings::{self, HostChoice, WindowChoice};
 use regex::Regex;
 
+use crate::debug::DebugArguments;
 use crate::diff::DiffArguments;
 use crate::graph::GraphArguments;
 use crate::monitor::MonitorCommand;
@@ -98,6 +99,9 @@ pub enum Command {
 
     /// Draw which kernel follows which, each CUDA graph, which kernel can launch which, or the host's calls
     Graph(GraphArguments),
+
+    /// Debug all ranks of a job at once, inside GPU kernels too
+    Debug(Box<DebugArguments>),
 
     /// See the whole recording in a browser, or write it as one page
     View(ViewArguments),

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod counters;
+mod debug;
 mod demo;
 mod diff;
 mod export;
@@ -140,6 +141,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         Command::Monitor(command) => monitor::run(command),
+        Command::Debug(arguments) => debug::run(*arguments),
         Command::Stacks(arguments) => stacks::run(&arguments),
         Command::Summarise(arguments) => summarise::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
@@ -183,7 +185,7 @@ fn keep_freed_memory() {
 fn main() -> ExitCode {
     keep_freed_memory();
     let arguments =
-        Arguments::parse_from(monitor::respell_arguments(std::env::args_os().collect()));
+        Arguments::parse_from(debug::respell(monitor::respell_arguments(std::env::args_os().collect())));
     run(arguments.command).unwrap_or_else(|error| {
         if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;

@@ -2,6 +2,7 @@
 
 mod applications;
 mod cpu;
+mod debug;
 mod energy;
 mod files;
 mod harmless;

@@ -1,0 +1,100 @@
+//! Starts the launcher, and stands between the ranks and the shell until the job is over.
+
+mod backlog;
+mod door;
+mod launcher;
+mod relay;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use gpuscope_model::ranks::RankSet;
+
+use self::door::Door;
+pub(crate) use self::door::KNOCK;
+use self::relay::Relay;
+use crate::descendants;
+use crate::protocol::ToShell;
+use crate::ticket::Ticket;
+
+/// More than any machine has, and few enough to list.
+pub const MAX_RANKS: u32 = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifetime {
+    /// Until the job has ended and no shell is attached, or one quits.
+    OfJob,
+    /// The same, but a shell is on its way, and must hear even of a launcher that fails at once.
+    OfJobAfterShell,
+    /// Nobody would attach again, so the job ends with its shell.
+    OfShell,
+}
+
+pub struct Plan {
+    /// `None` if only the ranks know.
+    pub rank_count: Option<u32>,
+    /// `None` for all.
+    pub selected: Option<RankSet>,
+    pub lifetime: Lifetime,
+    /// Takes the program's stdout, byte for byte.
+    pub stdout_file: Option<File>,
+}
+
+/// It accepts connections from its creation, and answers them once it runs.
+pub struct Hub {
+    door: Door,
+    ticket: Ticket,
+    ticket_path: PathBuf,
+}
+
+impl Hub {
+    /// The ticket goes into the first of the folders that takes it.
+    pub fn listen(host: Option<&str>, port: u16, title: String, folders: &[PathBuf]) -> io::Result<Self> {
+        let door = Door::new(host, port).map_err(|error| {
+            let place = host.unwrap_or("loopback");
+            io::Error::other(format!(
+                "cannot listen on {place}, port {port}: {error}.\nLeave out -h and -p, and a free port is chosen."
+            ))
+        })?;
+        let mut ticket = Ticket::new(title, door.near, door.far.clone())?;
+        let mut saved = Err("there is no home folder".to_owned());
+        for folder in folders {
+            saved = saved
+                .or_else(|_| ticket.save(folder).map_err(|error| format!("{}: {error}", folder.display())));
+        }
+        let ticket_path = saved.map_err(|cause| {
+            io::Error::other(format!(
+                "cannot save the job's key: {cause}.\nName a folder that all hosts see with --mdb-home DIR."
+            ))
+        })?;
+        Ok(Self { door, ticket, ticket_path })
+    }
+
+    pub fn ticket(&self) -> &Ticket {
+        &self.ticket
+    }
+
+    pub fn ticket_path(&self) -> &Path {
+        &self.ticket_path
+    }
+
+    /// Gives the job's exit status. `watch` sees all that a shell would, while none is attached.
+    /// Every process below this one is gone afterwards.
+    pub fn run(mut self, launcher: Command, plan: Plan, watch: impl FnMut(&ToShell)) -> io::Result<u8> {
+        let folder = self.ticket_path.parent().unwrap_or(Path::new("/"));
+        // Again, as the hub may have forked since.
+        let outcome = (self.ticket.save(folder))
+            .and_then(|_| Relay::new(self.door, self.ticket.server_config()?, launcher, plan, watch));
+        let (status, relay) = match outcome {
+            Ok(mut relay) => (relay.run(), Some(relay)),
+            Err(error) => (Err(error), None),
+        };
+        descendants::kill_all();
+        let _ = fs::remove_file(&self.ticket_path);
+        // Last, so that a shell that sees its link close knows that nothing is left.
+        drop(relay);
+        status
+    }
+}

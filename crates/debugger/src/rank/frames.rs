@@ -1,0 +1,100 @@
+//! A stack as gdb lists it, in the words that the user sees.
+
+use gpuscope_model::names::mpi_function;
+
+use crate::mi::Value;
+
+/// Of a deeper stack, the outer frames are left out.
+const MAX_FRAMES: usize = 200;
+
+pub fn list_command() -> String {
+    format!("-stack-list-frames 0 {MAX_FRAMES}")
+}
+
+#[derive(Clone)]
+pub struct Frame {
+    pub function: Option<String>,
+    /// `file:line`.
+    source: Option<String>,
+    library: Option<String>,
+    is_of_program: bool,
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+impl Frame {
+    fn of(fields: &Value) -> Self {
+        let source = fields.text("file").zip(fields.text("line"));
+        Self {
+            function: fields.text("func").filter(|name| *name != "??").map(str::to_owned),
+            source: source.map(|(file, line)| format!("{}:{line}", file_name(file))),
+            library: fields.text("from").map(|path| file_name(path).to_owned()),
+            // The C library often has lines, and no source on this machine.
+            is_of_program: fields.text("fullname").is_some_and(|path| {
+                path.starts_with('/')
+                    && !path.contains("/include/c++/")
+                    && std::path::Path::new(path).exists()
+            }),
+        }
+    }
+
+    /// Tail calls can leave only nameless frames of the library.
+    fn mpi_call(&self) -> Option<String> {
+        let is_of_library = self.library.as_ref().is_some_and(|name| name.starts_with("libmpi"));
+        let named =
+            self.function.as_deref().filter(|_| is_of_library || !self.is_of_program).and_then(mpi_function);
+        named.or_else(|| is_of_library.then(|| "MPI_?".to_owned()))
+    }
+
+    fn label(&self) -> String {
+        let function = self.function.as_deref().unwrap_or("??");
+        match (&self.source, &self.library) {
+            (Some(source), _) => format!("{function} at {source}"),
+            (None, Some(library)) => format!("{function} from {library}"),
+            (None, None) => function.to_owned(),
+        }
+    }
+}
+
+/// Innermost frame first.
+#[derive(Clone, Default)]
+pub struct Stack(pub Vec<Frame>);
+
+impl Stack {
+    pub fn of(reply: &Value) -> Self {
+        Self(reply.field("stack").items().map(Frame::of).collect())
+    }
+
+    /// The level and name of the call that the program waits in. A callback of the program does not wait.
+    fn mpi_call(&self) -> Option<(usize, String)> {
+        let inner = self.0.iter().take_while(|frame| !frame.is_of_program || frame.mpi_call().is_some());
+        inner.enumerate().filter_map(|(level, frame)| Some((level, frame.mpi_call()?))).last()
+    }
+
+    /// The innermost frame whose source is at hand, or else the caller of MPI, or else the innermost.
+    pub fn level_of_interest(&self) -> usize {
+        let caller = || self.mpi_call().map(|(level, _)| level + 1).filter(|&level| level < self.0.len());
+        caller().or_else(|| self.0.iter().position(|frame| frame.is_of_program)).unwrap_or(0)
+    }
+
+    /// Such as `in MPI_Barrier, called from main at app.c:37`.
+    pub fn place(&self) -> String {
+        let level = self.level_of_interest();
+        let Some(frame) = self.0.get(level) else { return "at an unknown place".to_owned() };
+        let callee = level
+            .checked_sub(1)
+            .and_then(|inner| self.0[inner].mpi_call().or(self.0[inner].function.clone()));
+        let callee = callee.map_or(String::new(), |name| format!("{name}, called from "));
+        format!("in {callee}{}", frame.label())
+    }
+
+    /// Outermost first. Where MPI happens to be in its polling would only split ranks that wait alike.
+    pub fn labels(&self, shows_inside_mpi: bool) -> Vec<String> {
+        let call = self.mpi_call().filter(|_| !shows_inside_mpi);
+        let shown = self.0.iter().take(MAX_FRAMES).skip(call.as_ref().map_or(0, |(level, _)| level + 1));
+        let cut = (self.0.len() > MAX_FRAMES).then(|| format!("(only the innermost {MAX_FRAMES} frames)"));
+        cut.into_iter().chain(shown.rev().map(Frame::label)).chain(call.map(|(_, name)| name)).collect()
+    }
+}

@@ -1,0 +1,259 @@
+//! One gdb, and the conversation with it.
+//!
+//! It runs synchronously: while the program runs, gdb reads no command. So the answer to a command that is sent after
+//! `^running` proves that the program has stopped for good, and not just at a breakpoint whose commands continue.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use gpuscope_model::units;
+use rustix::process::Signal;
+
+use super::Options;
+use super::stdio::ProgramStreams;
+use super::wires::{self, Over, Wires};
+use crate::link::Link;
+use crate::mi::{self, Record, Value};
+use crate::protocol::MAX_TEXT_BYTES;
+use crate::{descendants, pipes};
+
+/// Long, so that one can be found at the end of other text.
+const FIRST_TOKEN: u64 = 7_100_000_001;
+const MAX_LINE_BYTES: usize = 4 * MAX_TEXT_BYTES;
+/// A command gets so long to end by itself, because a signal that comes too late for it cuts the next one short.
+const INTERRUPT_DELAY: Duration = Duration::from_millis(300);
+
+pub enum Halt {
+    Over,
+    DebuggerGone,
+}
+
+impl From<Over> for Halt {
+    fn from(_: Over) -> Self {
+        Self::Over
+    }
+}
+
+/// The fields of a result, or gdb's error message.
+pub type Reply = Result<Value, String>;
+
+/// What gdb has said besides its replies. Readers take what they have dealt with.
+#[derive(Default)]
+pub struct Heard {
+    text: String,
+    cut_bytes: u64,
+    /// The text up to here is of stops after which the program ran on.
+    pub passed_bytes: usize,
+    pub has_resumed: bool,
+    pub stop: Option<Value>,
+    /// The fields of `=thread-group-exited`.
+    pub exit: Option<Value>,
+    pub selection: Option<Value>,
+    pub deleted_breakpoints: Vec<String>,
+}
+
+impl Heard {
+    fn add_text(&mut self, text: &str) {
+        let kept = &text[..text.floor_char_boundary(MAX_TEXT_BYTES.saturating_sub(self.text.len()))];
+        self.text += kept;
+        self.cut_bytes += (text.len() - kept.len()) as u64;
+    }
+
+    pub fn has_text(&self) -> bool {
+        !self.text.is_empty()
+    }
+
+    pub fn take_text(&mut self) -> String {
+        self.passed_bytes = 0;
+        match (std::mem::take(&mut self.text), std::mem::take(&mut self.cut_bytes)) {
+            (text, 0) => text,
+            (text, cut_bytes) => {
+                format!("{text}\n({} more was cut. `dump` takes any size.)", units::bytes(cut_bytes))
+            }
+        }
+    }
+
+    pub fn take_passed_text(&mut self) -> String {
+        self.text.drain(..std::mem::take(&mut self.passed_bytes)).collect()
+    }
+}
+
+pub struct Gdb {
+    pub wires: Wires,
+    pub heard: Heard,
+    /// The program's, while it lives.
+    pub pid: Option<u32>,
+    child: Child,
+    input: ChildStdin,
+    output: File,
+    unread: Vec<u8>,
+    token: u64,
+}
+
+impl Gdb {
+    pub fn start(link: Link, options: &Options) -> io::Result<Self> {
+        let (streams, readers) = ProgramStreams::open()?;
+        let (wires, (output, writer)) = (Wires::new(link, readers)?, io::pipe()?);
+        let mut command = Command::new(&options.backend.program);
+        command.args(["--quiet", "--interpreter=mi3"]);
+        streams.prepare(&mut command, &options.exec_wrapper);
+        descendants::tie_to_us(&mut command, Signal::KILL);
+        command.arg("--args").args(&options.program).process_group(0);
+        let spawned = command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer).spawn();
+        let mut child = spawned.map_err(|error| {
+            io::Error::other(format!(
+                "cannot start {}: {error}.\nGive its path with -b.",
+                options.backend.program
+            ))
+        })?;
+        Ok(Self {
+            output: pipes::watched(output.into(), wires.registry(), wires::TOKEN)?,
+            input: child.stdin.take().expect("it is piped"),
+            wires,
+            heard: Heard::default(),
+            pid: None,
+            child,
+            unread: Vec::new(),
+            token: FIRST_TOKEN,
+        })
+    }
+
+    /// Its reply is the next that `listen` gives.
+    pub fn send(&mut self, command: &str) -> Result<(), Halt> {
+        self.token += 1;
+        self.input.write_all(format!("{}{command}\n", self.token).as_bytes()).map_err(|_| Halt::DebuggerGone)
+    }
+
+    fn hear_line(&mut self, line: &[u8]) -> Option<Reply> {
+        let record = mi::parse(line).or_else(|| {
+            // The output of `shell` need not end its line.
+            let start = memchr::memmem::rfind(line, format!("{}^", self.token).as_bytes());
+            let (text, result) = line.split_at(start.unwrap_or(line.len()));
+            self.heard.add_text(&String::from_utf8_lossy(text));
+            mi::parse(result)
+        })?;
+        match record {
+            Record::Console(text) | Record::Log(text) => self.heard.add_text(&text),
+            Record::Result { token, class, fields } if token == Some(self.token) => {
+                let message = fields.text("msg").filter(|_| class == "error").map(str::to_owned);
+                self.heard.has_resumed |= class == "running";
+                return Some(message.map_or(Ok(fields), Err));
+            }
+            Record::Event { class, fields } => match class.as_str() {
+                "running" if self.heard.stop.take().is_some() => {
+                    self.heard.passed_bytes = self.heard.text.len()
+                }
+                "stopped" => self.heard.stop = Some(fields),
+                "thread-group-started" => {
+                    (self.pid, self.heard.exit) = (fields.text("pid")?.parse().ok(), None)
+                }
+                "thread-group-exited" => (self.pid, self.heard.exit) = (None, Some(fields)),
+                "thread-selected" => self.heard.selection = Some(fields),
+                "breakpoint-deleted" => {
+                    self.heard.deleted_breakpoints.extend(fields.text("id").map(str::to_owned))
+                }
+                _ => {}
+            },
+            Record::Result { .. } | Record::Prompt => {}
+        }
+        None
+    }
+
+    /// Hears what gdb has printed, as far as the reply to the last command. Else it waits once for any event.
+    pub fn listen(&mut self, most: Option<Duration>) -> Result<Option<Reply>, Halt> {
+        let held_bytes = self.unread.len();
+        let is_open = pipes::read_more(&self.output, &mut self.unread);
+        let (bytes, mut start, mut reply) = (std::mem::take(&mut self.unread), 0, None);
+        while let Some(length) = memchr::memchr(b'\n', &bytes[start..]).filter(|_| reply.is_none()) {
+            reply = self.hear_line(&bytes[start..=start + length]);
+            start += length + 1;
+        }
+        let has_read = bytes.len() > held_bytes;
+        self.unread = bytes;
+        self.unread.drain(..start);
+        if self.unread.len() > MAX_LINE_BYTES {
+            self.heard.cut_bytes += std::mem::take(&mut self.unread).len() as u64;
+        }
+        if reply.is_none() {
+            // A process that gdb started may hold the pipe open.
+            if !is_open || !has_read && self.child.try_wait().is_ok_and(|status| status.is_some()) {
+                return Err(Halt::DebuggerGone);
+            }
+            self.wires.turn(if has_read { Some(Duration::ZERO) } else { most })?;
+        }
+        Ok(reply)
+    }
+
+    /// Ctrl-C cuts it short, and is still noted afterwards, as the command may have resumed the program all the same.
+    pub fn call(&mut self, command: &str) -> Result<Reply, Halt> {
+        self.send(command)?;
+        let mut was_interrupted = std::mem::take(&mut self.wires.is_interrupt_asked);
+        let mut asked_at: Option<Instant> = None;
+        loop {
+            let left = asked_at.map(|asked_at| INTERRUPT_DELAY.saturating_sub(asked_at.elapsed()));
+            if let Some(reply) = self.listen(left)? {
+                self.wires.is_interrupt_asked = was_interrupted;
+                return Ok(reply);
+            }
+            if std::mem::take(&mut self.wires.is_interrupt_asked) {
+                was_interrupted = true;
+                asked_at.get_or_insert_with(Instant::now);
+            }
+            if asked_at.take_if(|asked_at| asked_at.elapsed() >= INTERRUPT_DELAY).is_some() {
+                self.interrupt();
+            }
+        }
+    }
+
+    /// What the console prints for it.
+    pub fn console(&mut self, command: &str) -> Result<Result<String, String>, Halt> {
+        let reply = self.call(&format!("-interpreter-exec console {}", mi::quote(command)))?;
+        let text = self.heard.take_text();
+        Ok(match reply {
+            Ok(_) => Ok(text),
+            // The message is mostly in the text too.
+            Err(message) if text.contains(message.trim()) => Err(text),
+            Err(message) => Err(text + &message),
+        })
+    }
+
+    /// Of an expression in C, whatever the language of the frame.
+    pub fn integer(&mut self, expression: &str) -> Result<Option<i32>, Halt> {
+        let reply =
+            self.call(&format!("-data-evaluate-expression --language c {}", mi::quote(expression)))?;
+        Ok(reply.ok().and_then(|reply| reply.text("value")?.parse().ok()))
+    }
+
+    /// Whether the signal that stopped the program came from us or from gdb. `None` where that cannot be told, as
+    /// on a GPU, or from inside a container, where the sender is 0.
+    pub fn is_signal_ours(&mut self) -> Result<Option<bool>, Halt> {
+        let sender = self.integer("$_siginfo._sifields._kill.si_pid")?.filter(|&pid| pid > 0);
+        Ok(sender.map(|pid| [std::process::id(), self.child.id()].contains(&(pid as u32))))
+    }
+
+    /// As Ctrl-C at its terminal would.
+    pub fn interrupt(&self) {
+        descendants::signal_group(self.child.id(), Signal::INT);
+    }
+
+    /// With a signal that the program cannot block, wait for or see. False if it is no process that is traced here.
+    pub fn stop_program(&self) -> bool {
+        let is_traced =
+            |&pid: &u32| descendants::related_pid(pid, "TracerPid").is_some_and(|tracer| tracer != 0);
+        self.pid.filter(is_traced).map(|pid| descendants::signal(pid, Signal::STOP)).is_some()
+    }
+
+    /// Its exit status, once its output has ended.
+    pub fn bury(&mut self) -> u8 {
+        let deadline = Instant::now() + Duration::from_secs(5);
+        while self.child.try_wait().is_ok_and(|status| status.is_none()) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let status = self.child.try_wait().ok().flatten().map_or(1, descendants::exit_status);
+        descendants::kill_all();
+        status
+    }
+}

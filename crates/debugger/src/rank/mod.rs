@@ -1,0 +1,99 @@
+//! What the launcher starts in place of the program: it drives one debugger, and answers the hub.
+
+mod commands;
+mod frames;
+mod gdb;
+mod gpu;
+mod guards;
+mod session;
+mod stdio;
+mod stops;
+mod values;
+mod wires;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use gpuscope_model::launcher;
+use gpuscope_model::ranks::RankSet;
+use gpuscope_spool::machine;
+
+use self::session::Session;
+pub use self::stdio::become_program;
+use crate::backend::Backend;
+use crate::link::Link;
+use crate::protocol::Hello;
+use crate::ticket::Ticket;
+use crate::{descendants, hub};
+
+/// For a file to show on another host, and for the hub to open to the network.
+const PATIENCE: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Options {
+    pub ticket: PathBuf,
+    pub backend: Backend,
+    pub selected: Option<RankSet>,
+    /// There is no launcher, so any rank in the environment is somebody else's.
+    pub is_alone: bool,
+    /// A command that ends in [`become_program`], given its further arguments.
+    pub exec_wrapper: Vec<String>,
+    pub program: Vec<OsString>,
+}
+
+fn patiently<T>(attempt: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Err(_) if start.elapsed() < PATIENCE => std::thread::sleep(PAUSE),
+            outcome => return outcome,
+        }
+    }
+}
+
+fn connect(options: &Options, hello: &Hello) -> io::Result<Link> {
+    let host = machine::host_name();
+    let ticket = patiently(|| Ticket::read(&options.ticket)).map_err(|error| {
+        io::Error::other(format!(
+            "on {host}, {error}.\nName a folder that all hosts see with --mdb-home DIR."
+        ))
+    })?;
+    let linked = if ticket.is_near() {
+        Link::connect(&ticket, &[ticket.near], hello)
+    } else {
+        // In one piece, because all ranks share the stream.
+        let _ = io::stderr().write_all(format!("{}\n", hub::KNOCK).as_bytes());
+        patiently(|| Link::connect(&ticket, &ticket.far, hello))
+    };
+    linked.map_err(|error| {
+        io::Error::other(format!(
+            "{host} cannot reach the debugger on {}: {error}.\nName an address of that host that it can reach with -h.",
+            ticket.host
+        ))
+    })
+}
+
+/// Gives the program's exit status. A rank that is not selected becomes the program.
+pub fn run(options: &Options) -> io::Result<u8> {
+    let (rank, rank_count) = match launcher::placement(|name| std::env::var(name).ok()) {
+        _ if options.is_alone => (0, Some(1)),
+        Some(placement) => (placement.rank, placement.rank_count),
+        None => {
+            return Err(io::Error::other(
+                "the launcher gave this process no rank.\nHave it set PMI_RANK, or RANK and WORLD_SIZE.",
+            ));
+        }
+    };
+    if options.selected.as_ref().is_some_and(|selected| !selected.contains(rank)) {
+        return Err(Command::new(&options.program[0]).args(&options.program[1..]).exec());
+    }
+    let link = connect(options, &Hello::Rank { rank, rank_count, host: machine::host_name() })?;
+    descendants::adopt_orphans();
+    let status = Session::new(rank, link, options).map(Session::serve);
+    descendants::kill_all();
+    status
+}

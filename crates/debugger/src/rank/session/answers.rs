@@ -1,0 +1,131 @@
+//! How a stopped rank answers each question.
+
+use std::io::Write;
+
+use super::Session;
+use crate::backend::Family;
+use crate::mi::{self, Value};
+use crate::protocol::{Answer, FromRank, Phase, Question, State};
+use crate::rank::frames::{self, Stack};
+use crate::rank::gdb::Halt;
+use crate::rank::{commands, gpu, guards, values};
+
+impl Session {
+    /// A change of state goes first, so that the shell knows of it once it has all answers.
+    pub(super) fn answer(&mut self, id: u64, question: &Question) -> Result<(), Halt> {
+        let is_refused = self.state.phase == Phase::Ended
+            && !matches!(question, Question::Command(command) if !commands::may_resume(command));
+        self.gdb.heard.take_text();
+        let mut answer = match if is_refused { Ok(self.state.refusal()) } else { self.consult(question) } {
+            Err(halt) => {
+                self.gdb.wires.questions.push_front((id, question.clone()));
+                return Err(halt);
+            }
+            Ok(answer) => answer,
+        };
+        let command = if let Question::Command(command) = question { command.as_str() } else { "" };
+        if self.gdb.heard.has_resumed {
+            self.state = State {
+                phase: Phase::Running,
+                failure: None,
+                detail: String::new(),
+                focus: None,
+                ..self.state.clone()
+            };
+            self.report(String::new())?;
+            self.follow(command)?;
+            if let Answer::Text(text) = &mut answer {
+                *text = commands::without_chatter(text);
+            }
+        } else if self.state.phase != Phase::Ended
+            && (self.gdb.heard.stop.is_some() || self.gdb.pid.is_none())
+        {
+            // A function that the user called has stopped, or the command was `kill`.
+            let stack = self.gdb.call(&frames::list_command())?;
+            self.settle(stack)?;
+        } else if self.family != Family::Gdb
+            && (self.gdb.heard.selection.is_some() || commands::may_move_focus(command))
+        {
+            let selection = self.gdb.heard.selection.take();
+            gpu::refresh(&mut self.gdb, self.family, selection.as_ref(), &mut self.state)?;
+            self.report(String::new())?;
+        }
+        // A function that the user called may have printed.
+        if command.contains('(') {
+            self.gdb.wires.pass_output_on(true)?;
+        }
+        Ok(self.gdb.wires.send(&FromRank::Answer { id, answer })?)
+    }
+
+    pub(super) fn consult(&mut self, question: &Question) -> Result<Answer, Halt> {
+        let printed = match question {
+            Question::Command(command) => self.command(command)?,
+            Question::Locals => self.locals()?,
+            Question::Kernels | Question::Contexts => match gpu::listing(self.family, question) {
+                Ok(command) => self.gdb.console(command)?,
+                Err(message) => Err(message),
+            },
+            Question::Stack => {
+                let has_crashed = self.state.failure.is_some() && !self.is_at_guard;
+                return Ok(self
+                    .stack()?
+                    .map_or_else(Answer::Failed, |stack| Answer::Lines(stack.labels(has_crashed))));
+            }
+            Question::Complete(start) => {
+                let reply = self.gdb.call(&format!("-complete {}", mi::quote(start)))?;
+                let matches = reply.iter().flat_map(|reply| reply.field("matches").items());
+                return Ok(Answer::Lines(matches.filter_map(Value::as_text).map(str::to_owned).collect()));
+            }
+            Question::Dump { expression, is_typed } => {
+                return values::dump(&mut self.gdb, self.rank, expression, *is_typed);
+            }
+            Question::Summary { expression, curve_points } => {
+                return values::summary(&mut self.gdb, expression, *curve_points);
+            }
+        };
+        Ok(printed.map_or_else(Answer::Failed, Answer::Text))
+    }
+
+    pub(super) fn command(&mut self, command: &str) -> Result<Result<String, String>, Halt> {
+        let command = command.replace("$RANK$", &self.rank.to_string());
+        if commands::restarts(&command) && guards::has_started_mpi(&mut self.gdb)? {
+            return Ok(Err(
+                "MPI cannot start twice in one launch. To run again, quit and launch anew.".to_owned()
+            ));
+        }
+        if commands::may_resume(&command) {
+            self.guards.arm(&mut self.gdb)?;
+        }
+        if !command.contains('\n') {
+            return self.gdb.console(&command);
+        }
+        // GDB/MI has no other way to take a block such as `commands ... end`.
+        match values::scratch_file().and_then(|mut script| writeln!(script, "{command}").map(|()| script)) {
+            Ok(script) => {
+                let path = script.path().display().to_string();
+                Ok(self
+                    .gdb
+                    .console(&format!("source {path}"))?
+                    .map_err(|message| message.replace(&path, "line")))
+            }
+            Err(error) => Ok(Err(error.to_string())),
+        }
+    }
+
+    /// Of the innermost frame that has source.
+    fn locals(&mut self) -> Result<Result<String, String>, Halt> {
+        let level = self.stack()?.unwrap_or_default().level_of_interest();
+        let mut text = String::new();
+        for command in ["frame", "info args", "info locals"] {
+            let command = format!("with print elements 16 -- frame apply level {level} -q {command}");
+            text += &self.gdb.console(&command)?.unwrap_or_else(|message| message + "\n");
+        }
+        Ok(Ok(text))
+    }
+
+    pub(super) fn stack(&mut self) -> Result<Result<Stack, String>, Halt> {
+        let reply = self.gdb.call(&frames::list_command())?;
+        self.gdb.heard.take_text();
+        Ok(reply.map(|reply| Stack::of(&reply)))
+    }
+}

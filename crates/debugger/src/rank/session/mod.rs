@@ -1,0 +1,122 @@
+//! The life of one rank under its debugger, from its start to the job's end.
+
+mod answers;
+mod running;
+
+use std::io;
+
+use gpuscope_spool::machine;
+
+use self::running::Run;
+use super::gdb::{Gdb, Halt};
+use super::guards::Guards;
+use super::{Options, gpu};
+use crate::backend::Family;
+use crate::link::Link;
+use crate::mi;
+use crate::protocol::{FromRank, Phase, State};
+
+/// An old gdb lacks some, which is no error.
+const SETTINGS: [&str; 12] = [
+    "set confirm off",
+    "set pagination off",
+    "set width 0",
+    "set mi-async off",
+    "set non-stop off",
+    "set print thread-events off",
+    "set print inferior-events off",
+    super::values::LIMIT_VALUES,
+    "set fortran repack-array-slices on",
+    "handle SIGSTOP stop print nopass",
+    // So that `start` fails without a `main`.
+    "set breakpoint pending off",
+    "set startup-with-shell on",
+];
+
+pub struct Session {
+    rank: u32,
+    family: Family,
+    gdb: Gdb,
+    guards: Guards,
+    state: State,
+    run: Option<Run>,
+    has_sent_stop: bool,
+    is_at_guard: bool,
+    /// Commands about breakpoints that came during a step.
+    deferred: Vec<String>,
+}
+
+impl Session {
+    pub fn new(rank: u32, link: Link, options: &Options) -> io::Result<Self> {
+        Ok(Self {
+            rank,
+            family: options.backend.family,
+            gdb: Gdb::start(link, options)?,
+            guards: Guards::default(),
+            state: State { host: machine::host_name(), gpu: gpu::visible_devices(), ..State::default() },
+            run: None,
+            has_sent_stop: false,
+            is_at_guard: false,
+            deferred: Vec::new(),
+        })
+    }
+
+    /// Until the hub ends the job. Gives the rank's exit status.
+    pub fn serve(mut self) -> u8 {
+        let Err(halt) = self.start().and_then(|()| -> Result<std::convert::Infallible, Halt> {
+            loop {
+                self.step()?;
+            }
+        });
+        if let Halt::DebuggerGone = halt {
+            let (said, status) = (self.gdb.heard.take_text(), self.gdb.bury());
+            let detail = if status == 0 {
+                "its debugger has quit".to_owned()
+            } else {
+                format!("its debugger died with status {status}")
+            };
+            let _ = self.end(&said, detail, Some(status).filter(|&status| status != 0));
+            loop {
+                for (id, _) in std::mem::take(&mut self.gdb.wires.questions) {
+                    let _ = self.gdb.wires.send(&FromRank::Answer { id, answer: self.state.refusal() });
+                }
+                if self.gdb.wires.turn(None).is_err() {
+                    break;
+                }
+            }
+        }
+        self.state.failure.unwrap_or(0)
+    }
+
+    fn start(&mut self) -> Result<(), Halt> {
+        for setting in SETTINGS {
+            self.gdb.call(&format!("-interpreter-exec console {}", mi::quote(setting)))?.ok();
+        }
+        let complaints = self.gdb.heard.take_text();
+        let mut started = self.gdb.console("start")?;
+        if started.is_err() {
+            started = self.gdb.console("starti")?;
+        }
+        match started {
+            Ok(_) if self.gdb.heard.has_resumed => self.follow("start"),
+            Ok(said) | Err(said) => {
+                self.end(&(complaints + &said), "could not be started".to_owned(), Some(1))
+            }
+        }
+    }
+
+    fn report(&mut self, report: String) -> Result<(), Halt> {
+        self.state.pid = self.gdb.pid.or(self.state.pid);
+        Ok(self.gdb.wires.send(&FromRank::State { state: self.state.clone(), report })?)
+    }
+
+    fn end(&mut self, said: &str, detail: String, failure: Option<u8>) -> Result<(), Halt> {
+        if self.state.phase == Phase::Ended {
+            return Ok(());
+        }
+        self.gdb.wires.pass_output_on(true)?;
+        let report = format!("{}\n{detail}", said.trim()).trim_start().to_owned();
+        self.state = State { phase: Phase::Ended, failure, detail, focus: None, ..self.state.clone() };
+        self.report(report)
+    }
+}

@@ -1,0 +1,195 @@
+//! A rank that runs: interrupting it, pausing it for a question, and what its stop means.
+
+use std::time::{Duration, Instant};
+
+use super::Session;
+use crate::backend::Family;
+use crate::mi::Value;
+use crate::protocol::{Answer, FromRank, Phase, Question};
+use crate::rank::frames::{self, Stack};
+use crate::rank::gdb::{Halt, Reply};
+use crate::rank::{commands, gpu, stops};
+
+/// What gdb prints while the program runs on is passed on after so much silence.
+const NOTE_DELAY: Duration = Duration::from_millis(200);
+/// If our signal has not stopped it by then, the other way is tried as well.
+const STOP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// From a command that resumes the program until it has stopped for good.
+pub struct Run {
+    command: String,
+    stop_sent_at: Option<Instant>,
+    is_interrupted: bool,
+    /// Text has waited for its stop since then.
+    text_since: Option<Instant>,
+}
+
+impl Session {
+    /// After `^running`. The stack is the reply that comes once the program has stopped.
+    pub(super) fn follow(&mut self, command: &str) -> Result<(), Halt> {
+        self.gdb.heard.has_resumed = false;
+        self.run = Some(Run {
+            command: command.to_owned(),
+            stop_sent_at: None,
+            is_interrupted: false,
+            text_since: None,
+        });
+        self.gdb.send(&frames::list_command())
+    }
+
+    pub(super) fn step(&mut self) -> Result<(), Halt> {
+        let is_interrupt_asked = std::mem::take(&mut self.gdb.wires.is_interrupt_asked);
+        let Some(run) = &mut self.run else {
+            return match self.gdb.wires.questions.pop_front() {
+                Some((id, question)) => self.answer(id, &question),
+                None => self.gdb.listen(None).map(drop),
+            };
+        };
+        let mut wants_stop = is_interrupt_asked && self.state.phase == Phase::Running;
+        // A second Ctrl-C reaches a loop in gdb itself.
+        if wants_stop && run.is_interrupted
+            || run.stop_sent_at.take_if(|sent| run.is_interrupted && sent.elapsed() > STOP_PATIENCE).is_some()
+        {
+            self.gdb.interrupt();
+            if self.family == Family::Cuda {
+                self.gdb.stop_program();
+            }
+        }
+        run.is_interrupted |= wants_stop;
+        let can_pause = run.is_interrupted || commands::runs_freely(&run.command);
+        let mut questions = std::mem::take(&mut self.gdb.wires.questions);
+        if self.state.phase == Phase::Running {
+            let can_wait = |(_, question): &(u64, Question)| {
+                run.is_interrupted || can_pause && commands::pauses_for(question)
+            };
+            let refused: Vec<_> = questions.iter().filter(|asked| !can_wait(asked)).cloned().collect();
+            questions.retain(can_wait);
+            wants_stop |= !questions.is_empty() && !run.is_interrupted;
+            if wants_stop && run.stop_sent_at.is_none() {
+                run.stop_sent_at = Some(Instant::now());
+                // cuda-gdb moves the focus into a running kernel only for SIGINT.
+                if self.family == Family::Cuda || !self.gdb.stop_program() {
+                    self.gdb.interrupt();
+                }
+            }
+            for (id, question) in refused {
+                let answer = match question {
+                    Question::Command(command) if commands::is_about_breakpoints(&command) => {
+                        self.deferred.push(command);
+                        Answer::Text("It is in a step, and takes this when it stops.".to_owned())
+                    }
+                    _ => self.state.refusal(),
+                };
+                self.gdb.wires.send(&FromRank::Answer { id, answer })?;
+            }
+        }
+        self.gdb.wires.questions = questions;
+        self.pass_notes_on()?;
+        match self.gdb.listen(self.gdb.heard.has_text().then_some(NOTE_DELAY))? {
+            Some(stack) => self.settle(stack),
+            None => Ok(()),
+        }
+    }
+
+    fn pass_notes_on(&mut self) -> Result<(), Halt> {
+        let (Some(run), heard) = (&mut self.run, &mut self.gdb.heard) else { return Ok(()) };
+        if !heard.has_text() || !self.gdb.wires.has_room() || self.state.phase != Phase::Running {
+            return Ok(());
+        }
+        let is_old = run.text_since.get_or_insert_with(Instant::now).elapsed() > NOTE_DELAY;
+        let is_of_stop = heard.stop.is_some() || heard.exit.is_some() || run.stop_sent_at.is_some();
+        let text = if is_old && !is_of_stop { heard.take_text() } else { heard.take_passed_text() };
+        if !text.is_empty() {
+            run.text_since = None;
+        }
+        let text = commands::without_chatter(&text);
+        Ok(if text.is_empty() { Ok(()) } else { self.gdb.wires.send(&FromRank::Note(text)) }?)
+    }
+
+    /// The program has stopped for good, or ended.
+    pub(super) fn settle(&mut self, stack: Reply) -> Result<(), Halt> {
+        let (run, stop) = (self.run.take(), self.gdb.heard.stop.take());
+        let said = self.gdb.heard.take_text();
+        if self.gdb.pid.is_none() {
+            let exit = self.gdb.heard.exit.take().unwrap_or(Value::Group(Vec::new()));
+            let (detail, failure) = stops::ending(stop.as_ref(), &exit);
+            return self.end(&commands::without_chatter(&said), detail, failure);
+        }
+        let stop = stop.unwrap_or(Value::Group(Vec::new()));
+        let mut stack = match stack {
+            Ok(reply) => Stack::of(&reply),
+            // Our SIGINT may have come after the stop, and cut the listing short.
+            Err(_) => self.stack()?.unwrap_or_default(),
+        };
+        let was_sent = run.as_ref().is_some_and(|run| run.stop_sent_at.is_some() || run.is_interrupted);
+        self.has_sent_stop |= was_sent;
+        // A stop takes one signal. If the program stopped for another cause first, ours meets a later run.
+        let is_ours = matches!(stops::signal(&stop), Some("SIGSTOP" | "SIGINT"))
+            && (was_sent || self.gdb.is_signal_ours()?.unwrap_or(self.has_sent_stop));
+        let (cause, report);
+        self.state.failure = stops::crash(&stop);
+        self.is_at_guard = false;
+        if let Some(run) = run.filter(|_| is_ours) {
+            // Any thread may have taken the signal.
+            if stop.text("thread-id") != Some("1")
+                && !gpu::is_on_gpu(&stop)
+                && self.gdb.console("thread 1")?.is_ok()
+            {
+                stack = self.stack()?.unwrap_or_default();
+            }
+            let before = commands::without_chatter(commands::before_signal(&said));
+            if !before.is_empty() {
+                self.gdb.wires.send(&FromRank::Note(before))?;
+            }
+            self.select_programs_frame(&stack)?;
+            if !run.is_interrupted && self.go_on_after_pause(&run.command)? {
+                return Ok(());
+            }
+            (cause, report) = ("interrupted".to_owned(), format!("Interrupted {}", stack.place()));
+        } else if let Some((verdict, status)) = self.guards.verdict(&mut self.gdb, &stop, &stack)? {
+            (self.state.failure, self.is_at_guard) = (Some(status), true);
+            self.select_programs_frame(&stack)?;
+            (report, cause) = (format!("Held before its {verdict}, {}", stack.place()), verdict);
+        } else if self.state.phase == Phase::Starting {
+            self.gdb.console("set breakpoint pending on")?.ok();
+            (cause, report) = ("started".to_owned(), format!("Stopped {}", stack.place()));
+        } else if self.state.failure.is_some() && stack.level_of_interest() > 0 {
+            self.select_programs_frame(&stack)?;
+            let said = commands::without_chatter(&said);
+            (cause, report) = (stops::cause(&stop), format!("{said}\nStopped {}", stack.place()));
+        } else {
+            (cause, report) = (stops::cause(&stop), commands::without_chatter(&said));
+        }
+        (self.state.phase, self.state.detail) = (Phase::Stopped, format!("{cause} {}", stack.place()));
+        gpu::refresh(&mut self.gdb, self.family, Some(&stop), &mut self.state)?;
+        for command in std::mem::take(&mut self.deferred) {
+            let (Ok(said) | Err(said)) = self.command(&command)?;
+            self.gdb.wires.send(&FromRank::Note(said.trim_end().to_owned()))?;
+        }
+        self.gdb.wires.pass_output_on(true)?;
+        self.report(if report.is_empty() { self.state.detail.clone() } else { report })
+    }
+
+    /// Where the user did not choose the stop, `print x` and `break 12` should still mean the program's own code.
+    fn select_programs_frame(&mut self, stack: &Stack) -> Result<(), Halt> {
+        self.gdb.console(&format!("frame {}", stack.level_of_interest())).map(drop)
+    }
+
+    /// Answers what it was paused for. False if it stays stopped after all.
+    fn go_on_after_pause(&mut self, command: &str) -> Result<bool, Halt> {
+        while let Some((id, question)) =
+            self.gdb.wires.questions.pop_front_if(|asked| commands::pauses_for(&asked.1))
+        {
+            let answer = self.consult(&question)?;
+            self.gdb.wires.send(&FromRank::Answer { id, answer })?;
+        }
+        let command = if commands::runs_freely(command) { "continue" } else { command };
+        let has_resumed = !self.gdb.wires.is_interrupt_asked
+            && self.command(command)?.is_ok()
+            && self.gdb.heard.has_resumed;
+        if has_resumed {
+            self.follow(command)?;
+        }
+        Ok(has_resumed)
+    }
+}

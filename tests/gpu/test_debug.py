@@ -1,0 +1,89 @@
+"""`debug` with cuda-gdb on a real GPU. Start it with tests/gpu/run."""
+
+import json
+import os
+import shutil
+import struct
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+from test_record import GPUSCOPE, TIMEOUT_S
+
+AXPY = Path(os.environ["WORKLOADS"]) / "axpy_mpi"
+OPEN_MPI = ["ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"]
+SCRIPT = """break axpy_mpi.cu:8
+continue
+list
+0 cuda block 29 thread 128
+output i
+status
+where
+kernels
+contexts
+dump x[0]@1000
+dump --npy x[0]@n
+stats x[0]@16384
+plot x[0]@16384
+plot i
+delete
+continue
+"""
+
+
+@unittest.skipUnless(
+    shutil.which("cuda-gdb") and AXPY.exists(), "it needs cuda-gdb, and axpy_mpi in WORKLOADS"
+)
+class Kernel(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def debug(self, script, *arguments):
+        """What each command's ranks said, and stderr."""
+        (self.folder / "steps.mdb").write_text(script)
+        done = subprocess.run(
+            [
+                GPUSCOPE,
+                "debug",
+                "-b",
+                "cuda-gdb",
+                "--batch",
+                "-x",
+                "steps.mdb",
+                "--format",
+                "json",
+                *arguments,
+            ],
+            cwd=self.folder,
+            env=os.environ | {f"OMPI_{name}": "1" for name in OPEN_MPI},
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT_S,
+            check=False,
+        )
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        lines = [json.loads(line) for line in done.stdout.splitlines()]
+        said = {line["command"]: {each["ranks"]: each["output"] for each in line["groups"]} for line in lines}
+        return said, done.stderr
+
+    def test_an_interrupt_finds_the_kernel_that_runs(self):
+        said, _ = self.debug("continue &\nwait 15s\ninterrupt\nstatus\n", "--", AXPY.with_name("spin"), "60")
+        self.assertIn("focus kernel", said["status"]["0"])
+
+    def test_two_ranks_stop_inside_axpy(self):
+        folder, (said, stderr) = self.folder, self.debug(SCRIPT, "-n", "2", "--", AXPY)
+        self.assertIn("y[i] += a * x[i];", said["list"]["0-1"])
+        self.assertEqual(said["output i"], {"0": "7552", "1": "0"})
+        self.assertIn("GPU 0; focus kernel 0 block (29,0,0) thread (128,0,0)", said["status"]["0"])
+        self.assertEqual(said["where"], {"0-1": "axpy at axpy_mpi.cu:8"})
+        self.assertIn("axpy", "".join(said["kernels"].values()))
+        self.assertIn("active", "".join(said["contexts"].values()))
+        for rank in [0, 1]:
+            values = struct.unpack("1000f", (folder / f"x[0]@1000.dmp.{rank}").read_bytes())
+            self.assertEqual(list(values), [rank + index / 1024 for index in range(1000)])
+            self.assertEqual((folder / f"x[0]@n.{rank}.npy").stat().st_size, 128 + 4 * 16384)
+            self.assertIn(f"count 16384; min {rank}.0;", said["stats x[0]@16384"][str(rank)])
+        self.assertIn("+ rank 1", said["plot x[0]@16384"]["0-1"])
+        self.assertIn("max 7552", said["plot i"]["0-1"])
+        self.assertIn("[0] total=6", stderr)
