@@ -145,6 +145,16 @@ pub enum Command {
 
     /// Print the merged stacks of a running or hung job, and leave it running
     Stacks(crate::stacks::StacksArguments),
+
+    /// Print a script that completes gpuscope's commands and flags in a shell
+    #[command(after_help = "Examples:
+  source <(gpuscope completions bash)
+  gpuscope completions fish > ~/.config/fish/completions/gpuscope.fish")]
+    Completions { shell: clap_complete::Shell },
+
+    /// Print the man page
+    #[command(after_help = "Examples:\n  gpuscope man | man -l -")]
+    Man,
 }
 
 #[derive(Args)]

@@ -10,6 +10,7 @@ mod graph;
 mod http;
 mod input;
 mod job;
+mod manual;
 mod monitor;
 mod output;
 mod picture;
@@ -144,6 +145,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Debug(arguments) => debug::run(*arguments),
         Command::Stacks(arguments) => stacks::run(&arguments),
         Command::Summarise(arguments) => summarise::run(arguments),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Man => manual::man_page(),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Graph(arguments) => graph::run(arguments),
