@@ -13,8 +13,8 @@ use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
 use gpuscope_model::{shell, units};
 
-use crate::arguments::Filters;
 use crate::render::Format;
+use crate::selection::Filters;
 use crate::{counters, input, summary, tables};
 
 #[derive(clap::Args)]
@@ -93,7 +93,7 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
     let views = [View::new(&base, filter.clone())?, View::new(&new, filter)?];
     let labels = paths.map(|path| shell::quote(&path.to_string_lossy()));
     for (view, label) in views.iter().zip(&labels) {
-        let problems = crate::problems(view, Severity::Warning)?;
+        let problems = crate::problems::at_least(view, Severity::Warning)?;
         if !problems.is_empty() {
             crate::tell(&format!("in {label}:"));
             let _ = summary::write_problems(view, &problems, &mut io::stderr());

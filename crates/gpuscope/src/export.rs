@@ -1,17 +1,94 @@
 //! `gpuscope export`.
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::ValueEnum;
 use gpuscope_analysis::{View, job};
 use gpuscope_formats::export::{self, StackChoice, Written};
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
 use gpuscope_model::host::Sample;
-use gpuscope_model::units;
+use gpuscope_model::units::{self, parse_duration_ns};
 
-use crate::arguments::{ExportArguments, ExportFormat};
 use crate::output::Output;
+use crate::selection::{Selection, with_view};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum ExportFormat {
+    /// Protobuf for ui.perfetto.dev, with launch arrows and counters
+    Perfetto,
+    /// JSON in the PyTorch profiler's dialect
+    Chrome,
+    /// The tables of `nsys export`
+    Sqlite,
+    /// GPU time by range and operator, and CPU samples
+    Pprof,
+    /// The same as text, for flame graphs
+    Folded,
+}
+
+/// `--to` is the format here, and a time in `report`. It takes both, so that filters can be copied over.
+#[derive(Clone)]
+enum Target {
+    Format(ExportFormat),
+    TimeNs(i64),
+}
+
+fn parse_target(text: &str) -> Result<Target, &'static str> {
+    let format = ExportFormat::from_str(text, true).map(Target::Format);
+    format
+        .or_else(|_| parse_duration_ns(text).map(Target::TimeNs))
+        .or(Err("expected perfetto, chrome, sqlite, pprof or folded"))
+}
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  gpuscope export run --to perfetto -o run.pftrace
+  gpuscope export run --to sqlite -o run.sqlite --rank 0 --from 2s --until 3s
+  gpuscope export run --to folded --cpu -o cpu.txt
+  gpuscope export trace.json.gz --to pprof -o gpu.pb.gz")]
+pub struct ExportArguments {
+    /// perfetto, chrome, sqlite (as nsys exports it), pprof or folded
+    #[arg(long = "to", value_name = "FORMAT", value_parser = parse_target, required = true)]
+    targets: Vec<Target>,
+
+    /// The file to write, or - for stdout
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+
+    /// Replace that file if it exists
+    #[arg(short, long)]
+    force: bool,
+
+    /// Put Python frames into the stacks of pprof and folded
+    #[arg(long)]
+    python: bool,
+
+    /// Write only CPU samples to pprof and folded [default if there is no GPU work]
+    #[arg(long)]
+    cpu: bool,
+
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl ExportArguments {
+    /// Gives the format, and moves a time to the filters.
+    fn resolve_targets(&mut self) -> Result<ExportFormat, &'static str> {
+        let mut formats = Vec::new();
+        for target in &self.targets {
+            match *target {
+                Target::Format(format) => formats.push(format),
+                Target::TimeNs(time_ns) => self.selection.end_at(time_ns),
+            }
+        }
+        <[_; 1]>::try_from(formats)
+            .map(|[format]| format)
+            .or(Err("--to must name one of perfetto, chrome, sqlite, pprof and folded"))
+    }
+}
 
 fn write(
     view: &View,
@@ -37,8 +114,8 @@ pub fn run(mut arguments: ExportArguments) -> anyhow::Result<ExitCode> {
         return Err(crate::usage_error("--cpu needs --to pprof or folded"));
     }
     let output = Output::claim(&output, force, &selection.inputs)?;
-    crate::with_view(&selection, Wanted::Everything, |view, stdout| {
-        crate::warn_of_problems(view, Severity::Warning)?;
+    with_view(&selection, Wanted::Everything, |view, stdout| {
+        crate::problems::warn(view, Severity::Warning)?;
         let has_samples = view.recording.parts.iter().any(|part| part.row_count::<Sample>() > 0);
         let has_gpu_work = view.recording.parts.iter().any(job::has_gpu_work);
         let stacks = StackChoice { with_python: python, is_cpu_only: cpu || has_samples && !has_gpu_work };

@@ -18,7 +18,8 @@ use gpuscope_spool::profile::ProfileChoice;
 use gpuscope_spool::settings::WindowChoice;
 use regex::Regex;
 
-use crate::arguments::{Destination, parse_positive_duration_ns};
+use crate::arguments::parse_positive_duration_ns;
+use crate::record::Destination;
 
 const LAUNCHES_EACH: u32 = 2;
 /// The exit status of a check that found an unknown metric.
@@ -221,5 +222,5 @@ pub fn run(arguments: &ProfileArguments) -> anyhow::Result<ExitCode> {
     if !arguments.metrics.is_empty() && arguments.has_unknown_metric() {
         return Ok(ExitCode::from(WRONG_USAGE));
     }
-    crate::record(&arguments.options(), arguments.quiet)
+    crate::record::record_and_report(&arguments.options(), arguments.quiet)
 }

@@ -13,7 +13,7 @@ use gpuscope_record::{News, Options};
 use gpuscope_store::folder;
 use include_dir::{Dir, include_dir};
 
-use crate::arguments::Destination;
+use crate::record::Destination;
 
 /// Made by `gpuscope demo -o` on a real GPU.
 static RECORDING: Dir = include_dir!("$CARGO_MANIFEST_DIR/src/demo/recording");
@@ -54,7 +54,7 @@ pub fn run(destination: Destination) -> anyhow::Result<ExitCode> {
             Ending::Exit(0)
         }
     };
-    crate::print_summary(root, destination.output.is_some(), &mut out)?;
+    crate::record::print_summary(root, destination.output.is_some(), &mut out)?;
     if destination.output.is_none() {
         writeln!(
             out,

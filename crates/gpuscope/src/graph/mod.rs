@@ -21,10 +21,10 @@ use gpuscope_model::ranks::RankSet;
 
 use self::draw::{Panel, Picture};
 pub use self::table::transition_columns;
-use crate::arguments::Selection;
 use crate::counters::svg;
 use crate::input;
 use crate::output::Output;
+use crate::selection::{Selection, with_view};
 
 const DEFAULT_TOP: usize = 8;
 const DEFAULT_BOXES: NonZeroUsize = NonZeroUsize::new(30).unwrap();
@@ -186,8 +186,8 @@ pub fn run(arguments: GraphArguments) -> anyhow::Result<ExitCode> {
         Output::claim(&output, force, &[&selection.inputs[..], &cubin, baseline.as_slice()].concat())?;
     let given_launches = launches::read_cubins(&cubin)?;
     let top = top.map_or(DEFAULT_TOP, NonZeroUsize::get);
-    crate::with_view(&selection, Wanted::Everything, |view, stdout| {
-        crate::warn_of_problems(view, Severity::Warning)?;
+    with_view(&selection, Wanted::Everything, |view, stdout| {
+        crate::problems::warn(view, Severity::Warning)?;
         let (contents, remarks) = match kind {
             Kind::Flow => flow::draw(view, boxes.get())?.render(format)?,
             Kind::Cuda => cuda::draw(view, graph.as_ref(), top, boxes.get())?.render(format)?,

@@ -29,8 +29,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::documents::Documents;
-use crate::arguments::Selection;
 use crate::output::Output;
+use crate::selection::Selection;
 use crate::{http, input, render, tables};
 
 const BAR_PERIOD: Duration = Duration::from_millis(250);
@@ -191,7 +191,7 @@ fn write_page(arguments: &ViewArguments, path: &Path) -> anyhow::Result<ExitCode
     let inputs = [&arguments.selection.inputs[..], arguments.baseline.as_slice()].concat();
     let output = Output::claim_with("--html", path, arguments.force, &inputs)?;
     with_viewer(arguments, |viewer| {
-        crate::warn_of_problems(&viewer.documents.views[0], Severity::Warning)?;
+        crate::problems::warn(&viewer.documents.views[0], Severity::Warning)?;
         output.write(&mut io::BufWriter::new(io::stdout()), |out| viewer.write_page(out))?;
         Ok(ExitCode::SUCCESS)
     })

@@ -1,0 +1,82 @@
+//! The inputs and filters that all commands on a recording share.
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+use gpuscope_analysis::{Filter, View};
+use gpuscope_formats::import::Wanted;
+use gpuscope_model::ranks::RankSet;
+use gpuscope_model::units::parse_duration_ns;
+use regex::Regex;
+
+use crate::{input, usage_error};
+
+/// Which recording, and which part of it.
+#[derive(Args)]
+pub struct Selection {
+    /// A recording, or files or folders from PyTorch, JAX, nsys, ncu, rocprof, nvprof or Chrome
+    #[arg(value_name = "INPUT", required = true)]
+    pub inputs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Selection {
+    pub fn filter(&self) -> Result<Filter, &'static str> {
+        self.filters.filter()
+    }
+
+    pub fn end_at(&mut self, to_ns: i64) {
+        self.filters.to = Some(to_ns);
+    }
+}
+
+#[derive(Args)]
+pub struct Filters {
+    /// Only events that start at or after this time in the recording, such as 1.5s or 250ms
+    #[arg(long, value_name = "TIME", value_parser = parse_duration_ns, help_heading = "Filters")]
+    from: Option<i64>,
+
+    /// Only events that start before this time
+    #[arg(long, visible_alias = "until", value_name = "TIME", value_parser = parse_duration_ns, help_heading = "Filters")]
+    to: Option<i64>,
+
+    /// Only these ranks, such as 0,2-7
+    #[arg(long, value_name = "SET", help_heading = "Filters")]
+    rank: Option<RankSet>,
+
+    /// Only these devices, as each process numbers them
+    #[arg(long, value_name = "SET", help_heading = "Filters")]
+    device: Option<RankSet>,
+
+    /// Only rows whose full or short name contains a match
+    #[arg(long, value_name = "REGEX", help_heading = "Filters")]
+    name: Option<Regex>,
+}
+
+impl Filters {
+    pub fn filter(&self) -> Result<Filter, &'static str> {
+        if self.from.zip(self.to).is_some_and(|(from_ns, to_ns)| from_ns >= to_ns) {
+            return Err("--from must be earlier than --to");
+        }
+        let (ranks, devices, name) = (self.rank.clone(), self.device.clone(), self.name.clone());
+        Ok(Filter { from_ns: self.from, to_ns: self.to, ranks, devices, name })
+    }
+}
+
+/// Opens the selected recording and lets `write` print to stdout.
+pub fn with_view(
+    selection: &Selection,
+    wanted: Wanted,
+    write: impl FnOnce(&View, &mut dyn Write) -> anyhow::Result<()>,
+) -> anyhow::Result<ExitCode> {
+    let filter = selection.filter().map_err(usage_error)?;
+    let recording = input::open(&selection.inputs, wanted)?;
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    write(&View::new(&recording, filter)?, &mut out)?;
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
