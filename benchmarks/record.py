@@ -37,9 +37,9 @@ class Tools:
     def bare_cupti(self, command: list[str]) -> Figures:
         return measure(["env", f"CUDA_INJECTION64_PATH={self.scratch}/bare.so", *command])
 
-    def record(self, command: list[str]) -> Figures:
+    def record(self, command: list[str], *flags: str) -> Figures:
         shutil.rmtree(self.recording, ignore_errors=True)
-        figures = measure([self.gpuscope, "record", "-o", str(self.recording), "--", *command])
+        figures = measure([self.gpuscope, "record", *flags, "-o", str(self.recording), "--", *command])
         disk_bytes = sum(file.stat().st_size for file in self.recording.rglob("*") if file.is_file())
         return figures | {"disk_mb": disk_bytes / 1e6, "kernels_seen": sum(self.recorded_counts())}
 
@@ -80,6 +80,7 @@ def storm(tools: Tools, rounds: int) -> None:
     )
     ours, nsys = found["gpuscope"], found["nsys"]
     compare("start to report, s, to nsys", ours["wall_s"], nsys["wall_s"], "at most 1/6")
+    compare("start to report, s, to the traced run", ours["wall_s"], ours["run_s"], "at most 1.1")
     compare("exit to report, s, to nsys", ours["after_exit_s"], nsys["after_exit_s"], "at most 0.5 s")
     compare("ns a launch, to nsys", ours["ns_per_launch"], nsys["ns_per_launch"], "1, within noise")
     compare(
@@ -90,14 +91,18 @@ def storm(tools: Tools, rounds: int) -> None:
     compare("peak MB, to bare CUPTI", ours["peak_mb"], found["bare CUPTI"]["peak_mb"], "under 64 MB more")
 
 
-def memory(tools: Tools, _rounds: int) -> None:
+def memory(tools: Tools, _rounds: int, factor: int = 10) -> None:
     def at(launches: int) -> Callable[[], Figures]:
         return lambda: tools.record([*WATCH, f"{tools.scratch}/storm", str(launches)])
 
-    found = take_turns(1, {"1x": at(500_000), "10x": at(5_000_000)})
-    compare(
-        "peak MB at ten times the launches, to once", found["10x"]["peak_mb"], found["1x"]["peak_mb"], "1"
-    )
+    once, long = take_turns(1, {"1x": at(500_000), f"{factor}x": at(500_000 * factor)}).values()
+    compare(f"peak MB at {factor} times the launches, to once", long["peak_mb"], once["peak_mb"], "1")
+    print(f"kernels lost: {long['kernels'] - long['kernels_seen']:.0f} (target: 0)", flush=True)
+
+
+def soak(tools: Tools, rounds: int) -> None:
+    """50 million kernels."""
+    memory(tools, rounds, factor=50)
 
 
 def train(tools: Tools, rounds: int) -> None:
@@ -110,6 +115,7 @@ def train(tools: Tools, rounds: int) -> None:
         {
             "alone": lambda: measure(command),
             "gpuscope": lambda: tools.record(command),
+            "without host": lambda: tools.record(command, "--without", "host"),
             "nsys": lambda: tools.nsys_profile(command),
             "torch.profiler": lambda: measure([*command, "torch-profiler"]),
         },
@@ -117,7 +123,8 @@ def train(tools: Tools, rounds: int) -> None:
     added_us = {
         name: figures["us_per_step"] - found["alone"]["us_per_step"] for name, figures in found.items()
     }
-    compare("us added to a step, to nsys", added_us["gpuscope"], added_us["nsys"], "at most 1/2")
+    compare("us added to a step, to nsys", added_us["gpuscope"], added_us["nsys"], "at most 1/3")
+    compare("the same without the host's side", added_us["without host"], added_us["nsys"], "none")
     compare(
         "us added to a step, to torch.profiler", added_us["gpuscope"], added_us["torch.profiler"], "below 1"
     )
@@ -139,7 +146,8 @@ def frameworks(tools: Tools, _rounds: int) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in [storm, memory, train, frameworks]}
+    in_order: list[Callable[[Tools, int], None]] = [storm, memory, train, frameworks, soak]
+    parts = {part.__name__: part for part in in_order}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--gpuscope", default=str(HERE.parent / "target/release/gpuscope"))
