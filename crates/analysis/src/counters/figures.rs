@@ -1,5 +1,7 @@
 //! A profile as a flat list of named numbers, for the table `sections` and for comparing two.
 
+use gpuscope_model::names::file_name;
+
 use super::execution::Share;
 use super::lines::Place;
 use super::{Profile, Section};
@@ -132,7 +134,7 @@ impl Profile {
         for line in self.lines.iter().take(MOST_LINES) {
             let name = match &line.place {
                 Place::Line { file, line } => {
-                    format!("{}:{line}_pct", file.rsplit('/').next().unwrap_or(file))
+                    format!("{}:{line}_pct", file_name(file))
                 }
                 Place::Instruction { offset, .. } => format!("offset_{offset:#x}_pct"),
             };

@@ -1,6 +1,6 @@
 //! Functions and places as people read them.
 
-use gpuscope_model::names::without_middle;
+use gpuscope_model::names::{file_name, without_middle};
 
 /// Without what stands in brackets that follow a word at once: `f<...>(...) (OpenMP region 0)`.
 fn without_arguments(name: &str, [open, close]: [char; 2]) -> String {
@@ -36,7 +36,7 @@ pub fn short_name(name: &str, most_chars: usize) -> String {
 
 /// `jacobi.f90:50`.
 pub fn file_and_line(file: Option<&str>, line: Option<u32>) -> Option<String> {
-    let name = without_middle(file?.rsplit('/').next()?, 40);
+    let name = without_middle(file_name(file?), 40);
     Some(line.map_or(name.clone(), |line| format!("{name}:{line}")))
 }
 

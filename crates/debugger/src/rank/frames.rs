@@ -1,6 +1,6 @@
 //! A stack as gdb lists it, in the words that the user sees.
 
-use gpuscope_model::names::mpi_function;
+use gpuscope_model::names::{file_name, mpi_function};
 
 use crate::mi::Value;
 
@@ -18,10 +18,6 @@ pub struct Frame {
     source: Option<String>,
     library: Option<String>,
     is_of_program: bool,
-}
-
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 impl Frame {

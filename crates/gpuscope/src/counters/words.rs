@@ -6,7 +6,7 @@ use gpuscope_analysis::counters::lines::{HotLine, Place};
 use gpuscope_analysis::counters::roofline::Point;
 use gpuscope_analysis::counters::speed::Bound;
 use gpuscope_analysis::counters::{Profile, Section};
-use gpuscope_model::names::{demangle, without_middle};
+use gpuscope_model::names::{demangle, file_name, without_middle};
 use gpuscope_model::units;
 
 use crate::render::value::Value;
@@ -143,9 +143,7 @@ pub fn point(point: &Point) -> String {
 
 pub fn place(line: &HotLine) -> String {
     let (name, position) = match &line.place {
-        Place::Line { file, line } => {
-            (file.rsplit('/').next().unwrap_or(file).to_owned(), format!(":{line}"))
-        }
+        Place::Line { file, line } => (file_name(file).to_owned(), format!(":{line}")),
         Place::Instruction { function, offset } => {
             let name = demangle(function).unwrap_or_else(|| function.to_string());
             let name = if *name == *line.kernel.full { line.kernel.short.to_string() } else { name };

@@ -2,6 +2,7 @@
 
 mod cpp;
 mod distinct;
+mod files;
 mod host;
 mod offload;
 
@@ -9,6 +10,7 @@ use std::fmt;
 
 pub use cpp::without_middle;
 pub use distinct::short_names;
+pub use files::file_name;
 pub use host::{host_function, mpi_function};
 
 /// Stands for a name that was lost with its process.

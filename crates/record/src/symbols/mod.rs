@@ -105,7 +105,7 @@ impl Contents {
                     .zip(self.debug_info.as_ref())
                     .and_then(|(start, info)| info.at(start).into_iter().next()?.1);
                 first.map_or("OpenMP region".to_owned(), |(file, line)| {
-                    format!("OpenMP region at {}:{line}", file.rsplit('/').next().unwrap_or(&file))
+                    format!("OpenMP region at {}:{line}", names::file_name(&file))
                 })
             }
             None => {
@@ -131,7 +131,7 @@ impl Contents {
 
 impl Binary {
     fn new(module: Module<'static>, image: Option<&'static [u8]>) -> Self {
-        let name = String::from_utf8_lossy(&module.path).rsplit('/').next().unwrap_or_default().into();
+        let name = names::file_name(&String::from_utf8_lossy(&module.path)).into();
         Self { name, module, image, state: Mutex::default() }
     }
 

@@ -169,3 +169,20 @@ fn python_programs_show_their_own_functions_and_lines() {
         }
     });
 }
+
+#[test]
+fn the_time_of_an_import_falls_on_its_line() {
+    for python in pythons() {
+        let bench = Bench::new();
+        // Slow to compile, and quick to run.
+        fs::write(bench.path("large.py"), "def unused(x): return [x + 1, x * 2]\n".repeat(20_000)).unwrap();
+        fs::write(bench.path("script.py"), "pass\nimport large\n").unwrap();
+        bench.recorded(&format!("--sample-rate 1000 -- {} script.py", python.display()));
+        let hottest = bench.table("lines --name [.]py$ --top 1");
+        assert_eq!(columns(&hottest, &["line", "text"]), json!([[2, "import large"]]), "{python:?}");
+        row(&bench.table("functions"), "function", "[import]");
+        assert_eq!(bench.table("lines --name importlib._bootstrap").len(), 0);
+        let folded = run(&mut bench.gpuscope("export run --to folded -o -")).exits(0).stdout;
+        assert!(folded.contains("<module>;[import]") && !folded.contains("[import];[import]"), "{folded}");
+    }
+}

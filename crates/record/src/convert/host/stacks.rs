@@ -21,6 +21,8 @@ const MAX_DEPTH: usize = 1024;
 /// A module's lack of symbols is told from this share of a process's samples, and if it lacks only lines, from so many.
 const LEAST_TOLD_SHARE: f64 = 0.1;
 const LEAST_SAMPLES_FOR_LINES: u64 = 50;
+/// Stands for Python's import machinery, so that its time falls on the line that imports.
+const IMPORT: &str = "[import]";
 
 enum Unit {
     Native(Arc<Binary>),
@@ -89,15 +91,19 @@ impl Stacks {
             },
             Some(Unit::Python(code)) => {
                 let (function, file) = (python::text_of(&code.name), python::text_of(&code.file));
-                let module = file.rsplit('/').next().map(Text::from);
+                let module = Some(names::file_name(&file).into());
+                let is_importing = file.starts_with("<frozen importlib._bootstrap");
                 let source = Some((file, python::line_at(code, place.offset).unwrap_or(code.first_line)));
-                let label = tree.intern(Label {
-                    function,
-                    module,
-                    source,
-                    group: Group::User,
-                    kind: FrameKind::Python,
-                });
+                let label = match is_importing {
+                    true => tree.pseudo(IMPORT),
+                    false => tree.intern(Label {
+                        function,
+                        module,
+                        source,
+                        group: Group::User,
+                        kind: FrameKind::Python,
+                    }),
+                };
                 Resolved { owner: Owner::User, symbol: None, labels: vec![label], lack: None }
             }
             Some(Unit::Native(binary)) => {
@@ -127,6 +133,7 @@ impl Stacks {
     /// Outermost first, and never empty.
     fn shown(&mut self, thread: &Thread) -> Vec<LabelId> {
         let mut shown: Vec<LabelId> = thread.python.iter().map(|frame| frame.labels[0]).collect();
+        shown.dedup_by(|inner, outer| inner == outer && &*self.tree.label(*inner).function == IMPORT);
         for part in shown::of(&thread.native, !shown.is_empty()) {
             match part {
                 Shown::Frame(index) => shown.extend(&thread.native[index].labels),
@@ -204,9 +211,7 @@ impl Stacks {
 
     pub fn describe(&self, frame: u32) -> Option<String> {
         let Label { function, source, .. } = self.tree.label_of(frame)?;
-        let line = source
-            .as_ref()
-            .map(|(file, line)| format!(" ({}:{line})", file.rsplit('/').next().unwrap_or(file)));
+        let line = source.as_ref().map(|(file, line)| format!(" ({}:{line})", names::file_name(file)));
         Some(names::without_middle(function, 80) + &line.unwrap_or_default())
     }
 
