@@ -89,6 +89,7 @@ fn a_kill_loses_nothing() {
             Some(libc::SIGKILL)
         );
         assert_within(bench.samples_in(&["burn"]), 24.0..=34.0);
+        assert_within(super::number(&bench.table("ranks")[0]["cpu_ns"]), 0.24e9..=0.4e9);
         assert_eq!(files(&bench, &["written_bytes"]), json!({"file": [4]}));
     });
 }

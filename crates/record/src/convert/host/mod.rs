@@ -167,7 +167,8 @@ impl HostSide {
 
     fn take_sample(&mut self, sample: &host::Sample) -> Result<()> {
         let (frame, kernel_frame) = self.stacks.take(sample)?;
-        let own_ns = self.usage.sample_period_ns.unwrap_or(0).saturating_mul(sample.periods.into());
+        let period_ns = self.usage.sample_period_ns.unwrap_or(0);
+        let own_ns = period_ns.saturating_mul(sample.periods.into());
         if let Some(kernel_frame) = kernel_frame {
             self.add_samples(
                 sample.time_ns.saturating_sub(own_ns),
@@ -175,6 +176,13 @@ impl HostSide {
                 kernel_frame,
                 sample.kernel_periods,
             )?;
+        }
+        // The agent tells a thread's CPU time once a second, and a killed process does not tell the rest.
+        let known_ns = self.threads.get_mut(&sample.thread).and_then(|thread| thread.cpu_ns.as_mut());
+        if let Some(cpu_ns) = known_ns.filter(|_| self.recorder.is_none()) {
+            *cpu_ns = cpu_ns
+                .saturating_add(own_ns)
+                .saturating_add(period_ns.saturating_mul(sample.kernel_periods.into()));
         }
         self.add_samples(sample.time_ns, sample.thread, frame, sample.periods)
     }
