@@ -53,9 +53,16 @@ fn no_cuda(recording: &Recording) -> Option<Diagnostic> {
         let has_host_work = recording.parts.iter().any(|part| part.row_count::<Usage>() > 0);
         let advice = "If it should have: check that it finds a GPU, and that nothing on the way \
                       (sudo, ssh, a container) drops its environment. Put gpuscope inside those.";
+        let message = "No process used CUDA or NVTX.";
         let nothing = match has_host_work {
-            true => Diagnostic::new(Note, "no_cuda", "No process used CUDA or NVTX."),
-            false => Diagnostic::new(Warning, "no_cuda", "No process used CUDA or NVTX.").advice(advice),
+            true => Diagnostic::new(Note, "no_cuda", message),
+            false if recording.commands.iter().any(|command| command.awaited_window) => Diagnostic::new(
+                Warning,
+                "window_never_opened",
+                format!("{message} Nothing was recorded, because the window never opened."),
+            )
+            .advice("Check that the program outlasts --delay, and that --range names an NVTX range of it."),
+            false => Diagnostic::new(Warning, "no_cuda", message).advice(advice),
         };
         return recording.notes.is_empty().then_some(nothing);
     }
@@ -148,8 +155,11 @@ pub fn diagnostics(view: &View) -> Result<Vec<DiagnosticRow>> {
     let are_all_bystanders = recording.parts.iter().all(is_bystander);
     for part in view.parts() {
         let mut found = part.load::<Diagnostic>()?;
+        // A rank that died in MPI is told of already. One that died outside it is often why the others did.
+        let died_outside_mpi = view.job.usage(part).is_some_and(|usage| usage.mpi_library.is_some())
+            && found.iter().all(|known| &*known.code != "unfinished_mpi_call");
         if !recording.is_imported()
-            && !part.process.is_host_only()
+            && (!part.process.is_host_only() || died_outside_mpi)
             && ending_of(view, part).is_none()
             && found.iter().all(|known| &*known.code != "still_running")
         {

@@ -1,7 +1,6 @@
 //! The list of commands. Each has its flags in its own module, and the help text is the reference for them.
 
 use clap::{Parser, Subcommand};
-use gpuscope_model::units::parse_duration_ns;
 
 use crate::debug::DebugArguments;
 use crate::diff::DiffArguments;
@@ -88,11 +87,4 @@ pub enum Command {
     /// Print the man page
     #[command(after_help = "Examples:\n  gpuscope man | man -l -")]
     Man,
-}
-
-pub fn parse_positive_duration_ns(text: &str) -> Result<i64, String> {
-    match parse_duration_ns(text)? {
-        0 => Err("it must be longer than 0".to_owned()),
-        duration_ns => Ok(duration_ns),
-    }
 }

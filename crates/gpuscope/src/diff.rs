@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use std::slice;
 
 use anyhow::bail;
-use gpuscope_analysis::View;
 use gpuscope_analysis::counters::compare;
 use gpuscope_analysis::diff::{self, ALL_KERNELS, Comparison, Kind};
 use gpuscope_formats::import::Wanted;
@@ -14,7 +13,7 @@ use gpuscope_model::diagnostic::Severity;
 use gpuscope_model::{shell, units};
 
 use crate::render::Format;
-use crate::selection::Filters;
+use crate::selection::{Filters, view_of};
 use crate::{counters, input, summary, tables};
 
 #[derive(clap::Args)]
@@ -90,7 +89,7 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
     let paths = [&arguments.base, &arguments.new];
     let base = input::open(slice::from_ref(paths[0]), Wanted::Everything)?;
     let new = input::open(slice::from_ref(paths[1]), Wanted::Everything)?;
-    let views = [View::new(&base, filter.clone())?, View::new(&new, filter)?];
+    let views = [view_of(&base, filter.clone())?, view_of(&new, filter)?];
     let labels = paths.map(|path| shell::quote(&path.to_string_lossy()));
     for (view, label) in views.iter().zip(&labels) {
         let problems = crate::problems::at_least(view, Severity::Warning)?;
@@ -106,6 +105,12 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
     if arguments.fail_above.is_some() && added > 0 {
         let kernels = units::counted(added as u64, "kernel is", "kernels are");
         crate::tell(&format!("{kernels} only in the new run, and judged only as part of all kernels."));
+    }
+    if rows.is_empty() && views.iter().all(|view| view.job.is_watched()) {
+        let [base, new] = &labels;
+        crate::tell(&format!(
+            "to compare CPU samples, MPI calls and files, run: gpuscope view {new} --baseline {base}"
+        ));
     }
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match arguments.format {

@@ -14,6 +14,7 @@ use gpuscope_model::units::{self, parse_duration_ns};
 
 use crate::output::Output;
 use crate::selection::{Selection, with_view};
+use crate::values::Suggesting;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum ExportFormat {
@@ -51,7 +52,14 @@ fn parse_target(text: &str) -> Result<Target, &'static str> {
   gpuscope export trace.json.gz --to pprof -o gpu.pb.gz")]
 pub struct ExportArguments {
     /// perfetto, chrome, sqlite (as nsys exports it), pprof or folded
-    #[arg(long = "to", value_name = "FORMAT", value_parser = parse_target, required = true)]
+    #[arg(
+        long = "to",
+        alias = "format",
+        value_name = "FORMAT",
+        required = true,
+        hide_possible_values = true
+    )]
+    #[arg(value_parser = Suggesting(parse_target, &["perfetto", "chrome", "sqlite", "pprof", "folded"]))]
     targets: Vec<Target>,
 
     /// The file to write, or - for stdout

@@ -26,6 +26,7 @@ mod stacks;
 mod summarise;
 mod summary;
 mod tables;
+mod values;
 mod view;
 
 use std::io::{self, Write};
@@ -43,8 +44,19 @@ fn tell(message: &str) {
     let _ = writeln!(io::stderr(), "gpuscope: {}", lines.join("\n"));
 }
 
+/// With the usage of the command that was given.
 fn usage_error(message: &str) -> anyhow::Error {
-    Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, message).into()
+    let mut command = Arguments::command();
+    command.build();
+    for word in std::env::args_os().skip(1) {
+        let Some(inner) = command.find_subcommand(word) else { break };
+        command = inner.clone();
+    }
+    command.error(clap::error::ErrorKind::ArgumentConflict, message).into()
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -85,7 +97,7 @@ fn main() -> ExitCode {
     let arguments =
         Arguments::parse_from(debug::respell(monitor::respell_arguments(std::env::args_os().collect())));
     run(arguments.command).unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        if is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         if let Some(usage) = error.downcast_ref::<clap::Error>() {

@@ -16,6 +16,10 @@ pub struct OrderArguments {
     #[arg(long)]
     fold: bool,
 
+    /// Print only the first N rows
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+
     /// The form of the output
     #[arg(long, default_value = "text")]
     format: Format,
@@ -24,9 +28,9 @@ pub struct OrderArguments {
     selection: Selection,
 }
 
-pub fn run(OrderArguments { fold, format, selection }: OrderArguments) -> anyhow::Result<ExitCode> {
+pub fn run(OrderArguments { fold, top, format, selection }: OrderArguments) -> anyhow::Result<ExitCode> {
     with_view(&selection, Wanted::Everything, |view, out| {
         problems::warn(view, Severity::Warning)?;
-        tables::write_order(view, fold, format, usize::MAX, out)
+        tables::write_order(view, fold, format, top.unwrap_or(usize::MAX), out)
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, bail};
@@ -18,8 +18,8 @@ use gpuscope_spool::profile::ProfileChoice;
 use gpuscope_spool::settings::WindowChoice;
 use regex::Regex;
 
-use crate::arguments::parse_positive_duration_ns;
 use crate::record::Destination;
+use crate::values::parse_positive_duration_ns;
 
 const LAUNCHES_EACH: u32 = 2;
 /// The exit status of a check that found an unknown metric.
@@ -212,6 +212,18 @@ impl ProfileArguments {
             .ok()
             .filter(|done| done.status.code() == Some(WRONG_USAGE.into()));
         refused.map(|done| io::stderr().write_all(&done.stderr)).is_some()
+    }
+}
+
+/// After a profile in which nothing used CUDA. The program has ended, so starting CUDA here cannot disturb it.
+pub fn tell_if_no_gpu(root: &Path) {
+    let lacks_cuda = gpuscope_record::open(root)
+        .is_ok_and(|recording| recording.parts.iter().all(|part| part.process.is_host_only()));
+    if lacks_cuda && let Err(why) = Driver::initialise() {
+        crate::tell(&format!(
+            "no GPU can be used on {}: {why}.\nRun it where there is one, as with srun --gpus 1. `gpuscope doctor` says more.",
+            gpuscope_spool::machine::host_name()
+        ));
     }
 }
 

@@ -15,12 +15,12 @@ use gpuscope_model::units::parse_duration_ns;
 use gpuscope_record::{News, Options};
 use gpuscope_spool::settings::{self, HostChoice, WindowChoice};
 
-use crate::arguments::parse_positive_duration_ns;
+use crate::values::parse_positive_duration_ns;
 use crate::{problems, summary, tell};
 
 #[derive(Args)]
 pub struct Destination {
-    /// The folder for the recording [default for record: the first free of gpuscope-1, gpuscope-2, ...]
+    /// The folder for the recording [default, except for demo: the first free of gpuscope-1, gpuscope-2, ...]
     #[arg(short, long, value_name = "RUN")]
     pub output: Option<PathBuf>,
 
@@ -208,6 +208,9 @@ pub fn record_and_report(options: &Options, is_quiet: bool) -> anyhow::Result<Ex
             print_summary(root, true, &mut io::stderr())
         };
         printed.unwrap_or_else(|error| tell(&format!("no report: {error}")));
+        if options.profile.is_some() {
+            crate::profile::tell_if_no_gpu(root);
+        }
     }
     let ending = outcome.ending;
     // Dying of a signal would skip its tidying.
@@ -216,5 +219,9 @@ pub fn record_and_report(options: &Options, is_quiet: bool) -> anyhow::Result<Ex
 }
 
 pub fn run(arguments: &RecordArguments) -> anyhow::Result<ExitCode> {
+    let program = arguments.command[0].to_string_lossy();
+    if arguments.gpu_metrics.is_some() && program.parse::<u32>().is_ok() {
+        return Err(crate::usage_error(&format!("a rate needs an equals sign: --gpu-metrics={program}")));
+    }
     record_and_report(&arguments.options(), arguments.quiet)
 }

@@ -46,6 +46,7 @@ pub fn run(ReportArguments { table, top, format, selection }: ReportArguments) -
             if table != TableName::Diagnostics {
                 problems::warn(view, Severity::Warning)?;
             }
+            tables::lack::of(view, table).inspect(|why| crate::tell(why));
             tables::write(view, table, format, top, out)
         }
     })

@@ -9,8 +9,10 @@ use gpuscope_analysis::{Filter, View};
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::ranks::RankSet;
 use gpuscope_model::units::parse_duration_ns;
+use gpuscope_store::Recording;
 use regex::Regex;
 
+use crate::values::parse_set;
 use crate::{input, usage_error};
 
 /// Which recording, and which part of it.
@@ -45,11 +47,11 @@ pub struct Filters {
     to: Option<i64>,
 
     /// Only these ranks, such as 0,2-7
-    #[arg(long, value_name = "SET", help_heading = "Filters")]
+    #[arg(long, value_name = "SET", value_parser = parse_set, help_heading = "Filters")]
     rank: Option<RankSet>,
 
     /// Only these devices, as each process numbers them
-    #[arg(long, value_name = "SET", help_heading = "Filters")]
+    #[arg(long, value_name = "SET", value_parser = parse_set, help_heading = "Filters")]
     device: Option<RankSet>,
 
     /// Only rows whose full or short name contains a match
@@ -60,11 +62,23 @@ pub struct Filters {
 impl Filters {
     pub fn filter(&self) -> Result<Filter, &'static str> {
         if self.from.zip(self.to).is_some_and(|(from_ns, to_ns)| from_ns >= to_ns) {
-            return Err("--from must be earlier than --to");
+            return Err("--from must be earlier than --to or --until");
         }
         let (ranks, devices, name) = (self.rank.clone(), self.device.clone(), self.name.clone());
         Ok(Filter { from_ns: self.from, to_ns: self.to, ranks, devices, name })
     }
+}
+
+/// Tells of a rank filter that leaves nothing.
+pub fn view_of(recording: &Recording, filter: Filter) -> gpuscope_store::Result<View<'_>> {
+    let present: RankSet = recording.parts.iter().map(|part| part.process.rank).collect();
+    if let Some(wanted) = &filter.ranks
+        && !present.is_empty()
+        && !present.iter().any(|rank| wanted.contains(rank))
+    {
+        crate::tell(&format!("nothing was recorded of {}. Choose among {present}.", wanted.labelled()));
+    }
+    View::new(recording, filter)
 }
 
 /// Opens the selected recording and lets `write` print to stdout.
@@ -76,7 +90,7 @@ pub fn with_view(
     let filter = selection.filter().map_err(usage_error)?;
     let recording = input::open(&selection.inputs, wanted)?;
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    write(&View::new(&recording, filter)?, &mut out)?;
+    write(&view_of(&recording, filter)?, &mut out)?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
 }

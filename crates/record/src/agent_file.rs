@@ -1,10 +1,10 @@
 //! Puts the embedded agent where the program, and its ranks on other hosts, can load it.
 
 use std::ffi::CString;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{env, mem};
 
@@ -40,11 +40,11 @@ fn holds_agent(path: &Path) -> io::Result<bool> {
     Ok(format!("{:08x}{bytes:x}", checksum.finalize()) == FINGERPRINT)
 }
 
-fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
+fn unpack_into(folder: &Path, mode: u32) -> io::Result<PathBuf> {
     if folder.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {
         return Err(io::Error::other("LD_PRELOAD cannot hold a path with a space or a colon"));
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    DirBuilder::new().recursive(true).mode(mode).create(folder)?;
     // Whoever can write here can run code in the user's programs.
     let found = fs::symlink_metadata(folder)?;
     if found.uid() != user_id() || found.mode() & 0o022 != 0 {
@@ -56,7 +56,8 @@ fn unpack_into(folder: &Path) -> io::Result<PathBuf> {
     let path = folder.join(format!("{AGENT_FILE_PREFIX}{FINGERPRINT}.so"));
     let is_intact = || holds_agent(&path).unwrap_or(false);
     if !is_intact() {
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        let mut draft =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o644)).tempfile_in(folder)?;
         io::copy(&mut DeflateDecoder::new(DEFLATED_AGENT), draft.as_file_mut())?;
         // Replacing a copy that another rank has just mapped would crash that rank on a network file system.
         if let Err(taken) = draft.persist_noclobber(&path)
@@ -75,7 +76,8 @@ pub fn unpack(recording: &Path) -> anyhow::Result<PathBuf> {
     let fallbacks = [recording.join(".agent"), env::temp_dir().join(format!("gpuscope-{}", user_id()))];
     let mut failures = String::new();
     for folder in cache.map(|cache| cache.join("gpuscope")).into_iter().chain(fallbacks) {
-        match unpack_into(&folder) {
+        // Whoever may read a recording must be able to copy it whole.
+        match unpack_into(&folder, if folder.starts_with(recording) { 0o755 } else { 0o700 }) {
             Ok(path) => return Ok(path),
             Err(cause) => failures += &format!("\n  {}: {cause}", folder.display()),
         }

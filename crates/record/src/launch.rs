@@ -250,6 +250,8 @@ pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome>
         if outside.is_watching() { NEW_SPOOL_PERIOD } else { pace::period(began, NEW_SPOOL_PERIOD) }
     })?);
     (claim.command.end_ns, claim.command.ending) = (Some(now_ns()), Some(ending));
+    claim.command.awaited_window =
+        options.window.range.is_some() || now_ns() - claim.command.start_ns < options.window.delay_ns;
     save(&claim);
     outside.finish();
     meter.into_iter().for_each(Meter::finish);

@@ -9,7 +9,7 @@ pub enum Error {
     NotFound(PathBuf),
     #[error(
         "{} is not a recording: it has no manifest.json from gpuscope.\n\
-         Make one with: gpuscope record -- COMMAND",
+         Make one with: gpuscope record -- COMMAND, or from a trace with: gpuscope import FILE -o RUN",
         .0.display()
     )]
     NotARecording(PathBuf),

@@ -94,6 +94,9 @@ pub struct Command {
     pub ending: Option<Ending>,
     /// The tool that the environment would have injected in our place.
     pub replaced_tool: Option<String>,
+    /// Whether it was to be recorded only in a range, or ended within the delay.
+    #[serde(default)]
+    pub awaited_window: bool,
     /// What kind of trace this was imported from. The arguments are then its files.
     pub imported_from: Option<String>,
     /// Whether its recorder was still at work when the recording was opened; `None` if unknown.

@@ -102,7 +102,7 @@ fn search(
 
 fn sources_in(folder: &Path, left_out: &mut Vec<anyhow::Error>) -> Result<Vec<Source>, Problem> {
     if Manifest::is_at(folder) {
-        let advice = "Give a recording alone. To compare two, use diff, or view with --baseline.";
+        let advice = "It needs no import: give it alone to report or view. To compare two, use diff, or view with --baseline.";
         return Err(Problem::Unsupported("a recording already".to_owned(), advice.to_owned()));
     }
     let mut found = Vec::new();

@@ -2,11 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use clap::{ArgAction, Args, Subcommand, ValueEnum};
 use gpuscope_debugger::backend::Backend;
 use gpuscope_debugger::hub::MAX_RANKS;
 use gpuscope_model::ranks::RankSet;
+
+use crate::values::Suggesting;
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, disable_help_flag = true)]
@@ -113,7 +116,8 @@ pub struct JobFlags {
     pub select: Option<RankSet>,
 
     /// gdb, cuda-gdb, rocgdb or rust-gdb, or the path of one
-    #[arg(short, long, value_name = "NAME", default_value = "gdb")]
+    #[arg(short, long, value_name = "NAME", default_value = "gdb", hide_possible_values = true)]
+    #[arg(value_parser = Suggesting(Backend::from_str, &["gdb", "cuda-gdb", "rocgdb", "rust-gdb"]))]
     pub backend: Backend,
 
     /// The launcher with its own flags, such as 'srun -p gpu' or torchrun [default: mpirun]
@@ -191,12 +195,19 @@ pub struct IgnoredFlags {
     connection_attempts: Option<u32>,
 }
 
-/// mdb also takes `-np`, as mpirun does.
+/// mdb also takes `-np`, as mpirun does. Its `-h` asks for help if it is the only flag and no host follows.
 pub fn respell(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    if arguments.get(1).is_some_and(|command| command == "debug")
-        && let Some(flag) = arguments.iter_mut().take_while(|word| *word != "--").find(|word| *word == "-np")
-    {
+    if arguments.get(1).is_none_or(|command| command != "debug") {
+        return arguments;
+    }
+    if let Some(flag) = arguments.iter_mut().take_while(|word| *word != "--").find(|word| *word == "-np") {
         *flag = "-n".into();
+    }
+    if let [_, _, step @ .., flag] = &mut arguments[..]
+        && flag == "-h"
+        && step.iter().all(|word| word == "launch" || word == "attach")
+    {
+        *flag = "--help".into();
     }
     arguments
 }

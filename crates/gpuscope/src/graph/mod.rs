@@ -84,7 +84,7 @@ pub struct GraphArguments {
     boxes: NonZeroUsize,
 
     /// With --kind cuda, roofline or memory, draw the N graphs or kernels that took most time [default: 8]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = crate::values::parse_positive_count)]
     top: Option<NonZeroUsize>,
 
     /// With --kind cuda, only the graphs with these ids, such as 2,8-14

@@ -74,7 +74,7 @@ pub fn energy() -> Vec<Column<EnergyRow>> {
         column("used", "Used", |row: &EnergyRow| maybe(row.is_used, Flag)).unless_all("yes"),
         column("problem", "", |row| maybe(row.measured.as_ref().err(), |why| text(&**why))),
         column("", "Source", |row| match (label(&row.source), &row.measured) {
-            (Text(label), Err(why)) => text(format!("{label}: absent. {why}")),
+            (Text(label), Err(why)) => text(format!("{label} is absent: {why}")),
             (label, _) => label,
         }),
     ]

@@ -210,6 +210,9 @@ pub fn write_next_steps(recording: &Recording, out: &mut dyn Write) -> io::Resul
     let root = escape::for_terminal(&root);
     let any = |has: fn(&Part) -> bool| recording.parts.iter().any(has);
     let (table, other) = match () {
+        () if !any(|part| !part.process.is_host_only() || part.row_count::<Usage>() > 0) => {
+            return writeln!(out, "\nSaved in {root}. If you expected more, run: gpuscope doctor");
+        }
         () if any(|part| part.row_count::<Metric>() > 0) => {
             ("metrics", format!("graph {root} --kind roofline -o roofline.svg"))
         }

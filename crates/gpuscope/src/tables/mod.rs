@@ -7,6 +7,7 @@ pub mod gpu;
 pub mod gpu_metrics;
 pub mod host;
 pub mod idle;
+pub mod lack;
 mod nsys;
 mod order;
 pub mod resources;

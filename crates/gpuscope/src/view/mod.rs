@@ -14,7 +14,6 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use std::{fs, thread};
 
-use gpuscope_analysis::View;
 use gpuscope_analysis::kernels::ShapeRow;
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
@@ -30,7 +29,7 @@ use signal_hook::iterator::Signals;
 
 use self::documents::Documents;
 use crate::output::Output;
-use crate::selection::Selection;
+use crate::selection::{Selection, view_of};
 use crate::{http, input, render, tables};
 
 const BAR_PERIOD: Duration = Duration::from_millis(250);
@@ -48,7 +47,7 @@ pub struct ViewArguments {
     baseline: Option<PathBuf>,
 
     /// Write one page that needs no server, with all views and a bounded timeline; - for stdout
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["port", "address"])]
+    #[arg(short = 'o', long, value_name = "FILE", conflicts_with_all = ["port", "address"])]
     html: Option<PathBuf>,
 
     /// Replace that file if it exists
@@ -181,7 +180,7 @@ fn with_viewer(
         runs.clone().map(|paths| input::open(paths, Wanted::Everything)).collect::<Result<Vec<_>, _>>()?;
     let views = recordings
         .iter()
-        .map(|recording| View::new(recording, filter.clone()))
+        .map(|recording| view_of(recording, filter.clone()))
         .collect::<Result<Vec<_>, _>>()?;
     let documents = Documents::new(&views, runs.map(quoted).collect(), Cache::of(&views));
     show(&Viewer { documents, progress: Progress::default(), timeline: OnceLock::new() })

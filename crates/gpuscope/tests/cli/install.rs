@@ -44,6 +44,8 @@ fn bash_completes_commands_and_table_names() {
     };
     assert_eq!(complete("gpuscope rec"), "record\n");
     assert_eq!(complete("gpuscope report --table find"), "findings\n");
+    assert_eq!(complete("gpuscope export run --to p"), "perfetto pprof\n");
+    assert_eq!(complete("gpuscope debug -b cu"), "cuda-gdb\n");
 }
 
 #[test]
@@ -80,10 +82,10 @@ fn it_records_with_a_read_only_home_and_a_noexec_temporary_folder() {
         skip::<()>("this user may not mount a tmpfs in a namespace");
         return;
     }
-    let script =
-        "$gpuscope demo; $gpuscope record -o run -- $player launch:3:tick; $gpuscope view run --html page";
+    let script = "umask 022; $gpuscope demo; $gpuscope record -o run -- $player launch:3:tick; $gpuscope view run --html page";
     isolated(script).exits(0);
     assert_eq!(bench.kernel_counts()["tick"], 3);
+    assert_eq!(run(&mut bench.shell("find run/.agent ! -perm -o=r")).exits(0).stdout, "");
     isolated("$gpuscope record -o tmp/run -- $player say:ran")
         .exits(1)
         .says("mounted noexec")

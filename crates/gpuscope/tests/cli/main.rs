@@ -15,6 +15,7 @@ mod figures;
 mod folders;
 mod full_disk;
 mod graphs;
+mod guidance;
 mod imports;
 mod install;
 mod job_reports;

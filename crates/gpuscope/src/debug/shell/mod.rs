@@ -26,8 +26,9 @@ const MAX_RANKS_WITH_LOCALS: usize = 4;
 /// A run without a script stops only for a crash.
 const PASS_SIGNALS: &str =
     "handle SIGHUP SIGUSR1 SIGUSR2 SIGPIPE SIGTERM SIGCONT SIGXCPU nostop noprint pass";
-/// As a shell gives it for Ctrl-C.
+/// As a shell gives them for Ctrl-C and SIGPIPE.
 const INTERRUPTED: u8 = 130;
+const CLOSED_PIPE: u8 = 141;
 
 /// What is known before there is a job.
 pub struct Start {
@@ -110,7 +111,13 @@ pub fn run(
     shell.prompt = None;
     shell.job.screen.is_at_prompt = false;
     let status = shell.part(outcome.is_ok());
-    outcome.and(status)
+    match outcome.and(status) {
+        // A run that was cut short has not passed.
+        Err(error) if shell.start.is_batch && crate::is_closed_pipe(&error) => {
+            Ok(shell.job.failures.first().map_or(CLOSED_PIPE, |failure| failure.1))
+        }
+        status => status,
+    }
 }
 
 impl Shell {

@@ -192,6 +192,15 @@ fn a_job_that_dies_names_the_call_that_it_was_in() {
 }
 
 #[test]
+fn a_rank_that_crashes_outside_mpi_is_named() {
+    let Some(bench) = Bench::built(&["mpicc.openmpi -g $workloads/ranks.c -o ranks"]) else { return };
+    bench.sh("$record -- mpirun.openmpi -n 2 ./ranks segv").unwrap().exits(139);
+    assert_eq!(row(&bench.table("diagnostics --rank 1"), "code", "abrupt_end")["rank"], 1);
+    bench.sh("rm -r run; $record -- mpirun.openmpi -n 2 ./ranks").unwrap().exits(0);
+    assert!(!bench.problems().contains(&"abrupt_end".to_owned()));
+}
+
+#[test]
 fn another_preloaded_tool_sees_the_same_calls() {
     for_each_family(|bench, mpirun| {
         let compiler = mpirun.replace("mpirun", "mpicc");

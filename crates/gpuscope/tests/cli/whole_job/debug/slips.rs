@@ -65,3 +65,13 @@ fn a_rank_in_a_step_takes_its_breakpoints_later_and_mpi_is_not_started_twice() {
     shell.ask("wait");
     shell.says("break 9", "0-1: Breakpoint ");
 }
+
+#[test]
+fn a_batch_run_whose_output_is_closed_does_not_pass() {
+    let Some(bench) = bench_with("true") else { return };
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = bench.debugging("$debug --batch -- /bin/sh -c 'kill -SEGV $$'");
+    assert_eq!(crate::bench::run(command.stdout(writer)).exits(141).stderr, "");
+    bench.comes_to_no_processes();
+}
