@@ -1,30 +1,55 @@
 """A small Llama with random weights, written the way a first draft is. It runs on the CPU if there is no GPU.
 
-usage: language_model.py train|generate [STEPS]   prints the time of a step, or of a token
+It prints the time of a step, or of a token. The flags are the fixes of docs/tutorial.md.
 """
 
+import argparse
 import statistics
-import sys
 import time
+from collections.abc import Callable
 
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
 VOCABULARY, BATCH, LENGTH = 8192, 8, 128
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+WARM_UP_STEPS = 3
+
+Step = Callable[[], torch.Tensor]
 
 
-def train(model: LlamaForCausalLM, steps: int) -> None:
-    optimizer = torch.optim.AdamW(model.parameters())
-    times_s, losses = [], []
-    for _ in range(steps):
-        start_s = time.perf_counter()
-        tokens = torch.randint(VOCABULARY, (BATCH, LENGTH)).to(DEVICE)
+def as_graph(step: Step) -> Step:
+    """Records the step's launches once. What it returns replays them in one call."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = step()
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return loss
+
+    return replay
+
+
+def train(model: LlamaForCausalLM, steps: int, uses_graph: bool, is_fused: bool) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), capturable=uses_graph, fused=is_fused or None)
+    tokens = torch.empty(BATCH, LENGTH, dtype=torch.long, device=DEVICE)
+
+    def one_step() -> torch.Tensor:
+        optimizer.zero_grad()
         loss = model(tokens, labels=tokens).loss
         loss.backward()
         optimizer.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
+        return loss.detach()
+
+    step: Step = one_step
+    times_s, losses = [], []
+    for index in range(steps):
+        if uses_graph and index == WARM_UP_STEPS:
+            step = as_graph(one_step)
+        start_s = time.perf_counter()
+        tokens.copy_(torch.randint(VOCABULARY, (BATCH, LENGTH)))
+        losses.append(step().item())
         times_s.append(time.perf_counter() - start_s)
     print(f"us_per_step={statistics.median(times_s) * 1e6:.0f} loss={losses[-1]:.4f}")
 
@@ -40,7 +65,15 @@ def generate(model: LlamaForCausalLM, steps: int) -> None:
 
 
 def main() -> None:
-    run = {"train": train, "generate": generate}[sys.argv[1]]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=["train", "generate"])
+    parser.add_argument("steps", nargs="?", type=int, default=200)
+    parser.add_argument("--graph", action="store_true", help="launch each training step as one CUDA graph")
+    parser.add_argument("--tf32", action="store_true", help="multiply matrices on the tensor cores")
+    parser.add_argument("--fused", action="store_true", help="update the weights in one kernel")
+    arguments = parser.parse_args()
+    if arguments.tf32:
+        torch.set_float32_matmul_precision("high")
     torch.manual_seed(0)
     config = LlamaConfig(
         vocab_size=VOCABULARY,
@@ -51,7 +84,11 @@ def main() -> None:
         # So that no sequence ends early.
         eos_token_id=None,
     )
-    run(LlamaForCausalLM(config).to(DEVICE), int(sys.argv[2]) if len(sys.argv) > 2 else 50)
+    model = LlamaForCausalLM(config).to(DEVICE)
+    if arguments.task == "train":
+        train(model, arguments.steps, arguments.graph, arguments.fused)
+    else:
+        generate(model, arguments.steps)
 
 
 if __name__ == "__main__":
