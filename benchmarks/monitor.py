@@ -87,7 +87,7 @@ class Job:
 
 def queries(gpuscope: str, rounds: int) -> None:
     def wall_ms(command: Sequence[str]) -> Figures:
-        return {"wall_ms": statistics.median(1e3 * measure(command)["wall_s"] for _ in range(5))}
+        return {"wall_ms": statistics.median(1e3 * measure(command)["wall_s"] for _ in range(9))}
 
     for name, flag in QUERIES.items():
         programs = {"gpuscope": [gpuscope, "query"], "nvidia-smi": ["nvidia-smi"]}

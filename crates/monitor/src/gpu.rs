@@ -111,9 +111,9 @@ parts! {
         LifetimeEccByPlace lifetime_ecc_by_place: EccByPlace,
         RemappedRows remapped_rows: RemappedRows,
         RetiredPages retired_pages: RetiredPages,
-        /// What the driver asks for after a fault.
-        RecoveryAction recovery_action: &'static str,
         NeedsReset needs_reset: bool,
+        /// What the driver asks for after a fault. [`Gpu::awaited_recovery`] needs it.
+        RecoveryAction recovery_action: &'static str,
         /// A reset is advised once its work has ended.
         NeedsDrain needs_drain: bool,
     }
@@ -161,6 +161,8 @@ impl Part {
             Self::SmCount => &[Self::ComputeCapability],
             Self::HostMaxLinkGeneration => &[Self::Pci],
             Self::Processes | Self::Activity | Self::Instances => &[Self::MigMode],
+            // Older drivers tell of a fault only through these.
+            Self::RecoveryAction => &[Self::RemappedRows, Self::RetiredPages, Self::NeedsReset],
             Self::ProcessDetails => &[Self::Processes],
             Self::UnifiedMemory => &[Self::Name, Self::Memory],
             Self::PcieTraffic => &[Self::Activity, Self::Name],
@@ -198,6 +200,18 @@ impl Gpu {
                 pcie: Err(reason),
                 nvlink: Err(reason),
             });
+        }
+    }
+
+    /// What the driver wants done before it gets more work.
+    pub fn awaited_recovery(&self) -> Option<String> {
+        let is_pending = self.remapped_rows.is_ok_and(|rows| rows.is_pending && rows.uncorrectable > 0)
+            || self.retired_pages.is_ok_and(|pages| pages.is_pending && pages.double_bit > 0);
+        let is_refusing = Part::ALL.iter().any(|&part| self.missing(part) == Some(Missing::NeedsReset));
+        match self.recovery_action {
+            Ok(action) if action != "None" => Some(format!("the driver asks for: {action}")),
+            _ if is_pending => Some("bad memory stays in use until a reset".to_owned()),
+            _ => (is_refusing || self.needs_reset == Ok(true)).then(|| Missing::NeedsReset.to_string()),
         }
     }
 

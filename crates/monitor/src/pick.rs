@@ -11,7 +11,7 @@ pub const PARTS: &[Part] = &[
     Part::Pci,
     Part::ComputeMode,
     Part::EccErrors,
-    Part::RemappedRows,
+    Part::RecoveryAction,
     Part::Memory,
     Part::UnifiedMemory,
     Part::Busy,
@@ -79,12 +79,15 @@ impl<'a> Target<'a> {
             self.instance.is_none() && self.memory().is_ok_and(|memory| memory.reserved_bytes.is_ok());
         let has_hidden_user =
             is_exact && self.gpu.unattributed_bytes().is_ok_and(|bytes| bytes >= HIDDEN_CONTEXT_BYTES);
+        let is_roomy = !self.memory().is_ok_and(|memory| memory.free_bytes < CONTEXT_BYTES);
         match (self.gpu.problem, self.gpu.compute_mode, self.memory()) {
             (Some(reason), ..) => Some(reason.to_string()),
             _ if self.gpu.is_mig_on() && self.instance.is_none() => {
                 Some("MIG is on, so only its instances can be used".into())
             }
             (_, Ok(ComputeMode::Prohibited), _) => Some("its compute mode is Prohibited".into()),
+            // The holder is then MPS's server, which takes further clients.
+            _ if self.computing().any(|process| process.kind == Use::Mps) && is_roomy => None,
             (_, Ok(mode), _) if mode.is_exclusive() && self.computing().next().is_some() => self
                 .computing()
                 .next()
@@ -92,7 +95,7 @@ impl<'a> Target<'a> {
             (_, Ok(mode), _) if mode.is_exclusive() && has_hidden_user => {
                 Some("it is exclusive, and a process that cannot be seen from here has it".into())
             }
-            (.., Ok(memory)) if memory.free_bytes < CONTEXT_BYTES => {
+            (.., Ok(memory)) if !is_roomy => {
                 Some(format!("only {} of its memory is free", units::bytes(memory.free_bytes)))
             }
             _ => None,
@@ -112,7 +115,13 @@ impl<'a> Target<'a> {
             _ if self.gpu.remapped_rows.is_ok_and(|rows| rows.has_failed) => {
                 Some("it has bad memory that could not be remapped".into())
             }
-            _ => self.uuid().is_none().then(|| "its UUID is not known".into()),
+            (Ok(mode), ..) if mode.is_exclusive() && self.computing().next().is_some() => {
+                Some("it is exclusive, and serves clients of MPS only".into())
+            }
+            _ => self
+                .gpu
+                .awaited_recovery()
+                .or_else(|| self.uuid().is_none().then(|| "its UUID is not known".into())),
         })
     }
 

@@ -129,10 +129,17 @@ fn holds_a_gpu(pid: u32) -> bool {
         .any(|target| GPU_FILES.iter().any(|start| target.to_string_lossy().starts_with(start)))
 }
 
-/// Any user may read a process's cgroup, which Slurm names after the job.
+/// Any user may read a process's cgroup, which Slurm names after the job. From 26.05 on that is by its SLUID.
 fn job_in_cgroup(cgroups: &str) -> Option<String> {
     let parts = cgroups.lines().filter(|line| line.contains("slurm")).flat_map(|line| line.split('/'));
-    parts.filter_map(|part| part.strip_prefix("job_")?.parse::<u64>().ok()).next().map(|job| job.to_string())
+    let is_sluid = |id: &str| {
+        id.len() == 13 && id.bytes().all(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase())
+    };
+    let job = |part: &str| match part.strip_prefix("job_") {
+        Some(number) => number.parse::<u64>().ok().map(|number| number.to_string()),
+        None => part.strip_prefix('s').is_some_and(is_sluid).then(|| part.to_owned()),
+    };
+    parts.filter_map(job).next()
 }
 
 fn identify(pid: u32, stat: &Stat) -> Option<Owner> {
@@ -237,6 +244,8 @@ mod tests {
         {
             assert_eq!(job_in_cgroup(cgroups).as_deref(), Some("77"));
         }
+        let by_sluid = job_in_cgroup("0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0/user/task_0");
+        assert_eq!(by_sluid.as_deref(), Some("sEKNKTV3WPV500"));
         assert_eq!(job_in_cgroup("0::/ci/job_77\n"), None);
     }
 

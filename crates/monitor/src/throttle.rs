@@ -23,12 +23,14 @@ impl Reason {
     pub const HEAT: Self = reason(0x20, "sw_thermal_slowdown", "heat", Some("heat-throttled"));
 
     /// The gravest first.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         reason(0x40, "hw_thermal_slowdown", "overheating", Some("heat-throttled")),
         reason(0x80, "hw_power_brake_slowdown", "power brake", Some("power-braked")),
         reason(0x8, "hw_slowdown", "hardware slowdown", Some("hardware-throttled")),
         Self::HEAT,
         Self::POWER_CAP,
+        reason(0x200, "board_limit", "board limit", None),
+        reason(0x400, "reliability", "reliability", None),
         reason(0x10, "sync_boost", "sync boost", None),
         reason(0x2, "applications_clocks_setting", "clocks set", None),
         reason(0x100, "display_clocks_setting", "display clocks", None),

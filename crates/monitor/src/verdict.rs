@@ -148,8 +148,11 @@ fn fault(gpu: &Gpu, now: SystemTime) -> Option<(String, String)> {
     if gpu.remapped_rows.is_ok_and(|rows| rows.has_failed) {
         return Some(("bad memory could not be remapped".to_owned(), "bad memory".to_owned()));
     }
-    let count = gpu.ecc_errors.ok().map(|errors| errors.uncorrected).filter(|&count| count > 0)?;
-    Some((units::counted(count, "uncorrected ECC error", "uncorrected ECC errors"), "ECC errors".to_owned()))
+    if let Ok(count @ 1..) = gpu.ecc_errors.map(|errors| errors.uncorrected) {
+        let errors = units::counted(count, "uncorrected ECC error", "uncorrected ECC errors");
+        return Some((errors, "ECC errors".to_owned()));
+    }
+    Some((gpu.awaited_recovery().filter(|_| gpu.problem.is_none())?, "needs recovery".to_owned()))
 }
 
 /// GPM's figure covers the same span as the SMs' figures, and NVML's only the last second or less.

@@ -4,6 +4,7 @@ mod files;
 mod processes;
 
 use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 
 use self::files::{Folder, current_level_mhz, throttle, top_level_mhz};
@@ -112,9 +113,23 @@ impl Card {
         Ok(at_most(100, self.device.number(file)?)? as u32)
     }
 
+    /// A card may have a switch of its own, and the link that matters is that switch's to the host.
+    fn outer_end(&self) -> Folder {
+        let is_own_switch = |folder: &&Path| {
+            let port = Folder(folder.to_path_buf());
+            port.text("vendor").as_deref() == Ok("0x1002")
+                && port.text("class").is_ok_and(|class| class.starts_with("0x0604"))
+        };
+        let device = fs::canonicalize(&self.device.0).unwrap_or_default();
+        Folder(
+            device.ancestors().skip(1).take_while(is_own_switch).last().unwrap_or(&self.device.0).to_owned(),
+        )
+    }
+
     fn link(&self, which: &str) -> Reading<Link> {
-        let generation = link_generation(&self.device.text(&format!("{which}_link_speed"))?);
-        let lanes = self.device.number(&format!("{which}_link_width")).and_then(|lanes| at_most(32, lanes));
+        let port = self.outer_end();
+        let generation = link_generation(&port.text(&format!("{which}_link_speed"))?);
+        let lanes = port.number(&format!("{which}_link_width")).and_then(|lanes| at_most(32, lanes));
         Ok(Link {
             generation: generation.ok_or(Missing::Implausible),
             lanes: lanes.map(|lanes| lanes as u32),

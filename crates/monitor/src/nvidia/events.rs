@@ -30,18 +30,19 @@ pub struct Listener {
     /// Dropping it stops the thread.
     running: Option<Sender<()>>,
     thread: Option<JoinHandle<()>>,
+    failure: Option<Missing>,
 }
 
 impl Listener {
     /// Returns once the log says whether events will come.
     pub fn start(nvml: Arc<Nvml>, index: u32, log: SharedLog) -> Self {
-        let ((running, stopped), (registering, registered)) = (mpsc::channel(), mpsc::channel::<()>());
+        let ((running, stopped), (registering, registered)) = (mpsc::channel(), mpsc::channel());
         let listen = move || {
             let events = register(&nvml, index);
             if let unheard @ Err(_) = &mut *locked(&log) {
                 *unheard = events.as_ref().map(|_| XidLog::default()).map_err(|reason| *reason);
             }
-            drop(registering);
+            let _ = registering.send(events.as_ref().err().copied());
             let (Ok(events), mut pause_ms) = (events, 0) else { return };
             while stopped.recv_timeout(Duration::from_millis(pause_ms)) == Err(RecvTimeoutError::Timeout) {
                 pause_ms = 0;
@@ -59,8 +60,12 @@ impl Listener {
             }
         };
         let thread = thread::Builder::new().name(format!("xids {index}")).spawn(listen).ok();
-        let _ = registered.recv();
-        Self { running: Some(running), thread }
+        Self { running: Some(running), thread, failure: registered.recv().unwrap_or(Some(Missing::Unknown)) }
+    }
+
+    /// Whether it failed to start, for a reason that can pass.
+    pub fn may_recover(&self) -> bool {
+        self.failure.is_some_and(|reason| !reason.is_by_design() && reason != Missing::NoPermission)
     }
 }
 

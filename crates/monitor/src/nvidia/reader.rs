@@ -22,7 +22,16 @@ use crate::{Gpu, Missing, Part, Reading, Throttle, host};
 /// Chips that have no memory of their own, though some drivers give the host's as theirs.
 const INTEGRATED_CHIPS: [&str; 6] = ["GB10", "Thor", "Orin", "Xavier", "Tegra", "(nvgpu)"];
 /// In NVML's order and nvidia-smi's words.
-const RECOVERY_ACTIONS: [&str; 5] = ["None", "Reset", "Reboot", "Drain P2P", "Drain and Reset"];
+const RECOVERY_ACTIONS: [&str; 8] = [
+    "None",
+    "Reset",
+    "Reboot",
+    "Drain P2P",
+    "Drain and Reset",
+    "Recover IMEX Domain",
+    "Bus Reset",
+    "System Reboot",
+];
 const LOWEST_PERFORMANCE_STATE: u32 = 15;
 
 fn bounded(limit: u32, result: Result<u32, NvmlError>) -> Reading<u32> {
@@ -200,7 +209,6 @@ pub struct Reader<'nvml> {
     index: u32,
     device: Reading<Device<'nvml>>,
     meters: Meters<'nvml>,
-    /// Until the listener has it.
     xids: Option<SharedLog>,
     listener: Option<Listener>,
     lists_graphics: bool,
@@ -229,8 +237,10 @@ impl Source for Reader<'_> {
             Err(reason) => return Err(reason),
             Ok(_) => {}
         }
-        if let Some(log) = self.xids.take() {
-            self.listener = Some(Listener::start(self.nvml.clone(), self.index, log));
+        if let Some(log) =
+            self.xids.as_ref().filter(|_| self.listener.as_ref().is_none_or(Listener::may_recover))
+        {
+            self.listener = Some(Listener::start(self.nvml.clone(), self.index, log.clone()));
         }
         Ok(())
     }

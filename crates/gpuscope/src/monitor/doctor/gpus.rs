@@ -2,7 +2,7 @@
 
 use gpuscope_model::units;
 use gpuscope_monitor::verdict::{self, Tone};
-use gpuscope_monitor::{Gpu, Missing, Snapshot, Vendor};
+use gpuscope_monitor::{ComputeMode, Gpu, Missing, Snapshot, Vendor};
 
 use super::{Finding, Status};
 use crate::monitor::devices::cuda::{self, Question};
@@ -64,11 +64,22 @@ pub fn health(snapshot: &Snapshot) -> Finding {
 }
 
 pub fn cuda(snapshot: &Snapshot, patience: &Patience) -> Finding {
+    let prohibited =
+        snapshot.gpus.iter().filter(|gpu| matches!(gpu.compute_mode, Ok(ComputeMode::Prohibited)));
+    let prohibited: Vec<String> = prohibited.map(|gpu| gpu.index.to_string()).collect();
     match cuda::ask(Question::AsItIs, snapshot, patience).map(|devices| devices.len() as u64) {
         Ok(0) => Finding::new(
             Status::Fails,
             "CUDA shows no device to a program started here.",
             "See why with: gpuscope devices",
+        ),
+        Ok(_) if !prohibited.is_empty() => Finding::new(
+            if prohibited.len() < snapshot.gpus.len() { Status::Limited } else { Status::Fails },
+            format!(
+                "The compute mode of GPU {} is Prohibited, so no program can use it.",
+                prohibited.join(",")
+            ),
+            "Ask the scheduler for the GPU, or an administrator for: nvidia-smi --compute-mode=DEFAULT",
         ),
         Ok(count) => Finding::works(format!(
             "A program started here sees {}.",
@@ -98,7 +109,7 @@ pub fn gpm(snapshot: &Snapshot) -> Finding {
         lacking.iter().filter(|one| one.1 == reason).map(|one| one.0.index.to_string()).collect();
     let fix = match reason {
         Missing::NeedsGpm | Missing::NotSupported => {
-            "None on this GPU. `gpuscope profile` gives these figures for each kernel."
+            "From Turing on, `gpuscope top --sm` gives most of these figures. `gpuscope profile` has them for each kernel."
         }
         Missing::UnderMig => "Create a MIG instance, or turn MIG off.",
         other => other.advice(),

@@ -12,7 +12,7 @@ const VERDICT_PARTS: &[Part] = &[
     SmCount,
     MaxClocks,
     EccErrors,
-    RemappedRows,
+    RecoveryAction,
     Busy,
     UnifiedMemory,
     Activity,

@@ -164,6 +164,10 @@ fn table(state: &State, width: usize, height: usize) -> Vec<Line> {
                     "─",
                     width,
                 ));
+                if let Some(why) = &gpu.hindrance {
+                    let told = text::span(format!(" No SM counters, because {}.", why.cause), WARNING);
+                    lines.push(text::clip(told.into(), width));
+                }
                 let room = height.saturating_sub(lines.len() + fair_share(&processes, height));
                 lines.extend(graph::panel(state, gpu, width, room));
             }

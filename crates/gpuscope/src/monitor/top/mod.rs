@@ -45,7 +45,7 @@ const PARTS: &[Part] = &[
     Part::Link,
     Part::PcieReplays,
     Part::EccErrors,
-    Part::RemappedRows,
+    Part::RecoveryAction,
     Part::Busy,
     Part::ProcessDetails,
     Part::UnifiedMemory,

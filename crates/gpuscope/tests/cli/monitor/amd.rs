@@ -157,3 +157,25 @@ fn rocm_processes_come_from_kfd_and_the_rest_from_their_files() {
     assert_has(&screen, &["0 70 root 3 C 8.00 GiB n/a", "./hip_app", "0 80 root - G 1.00 GiB", "Xorg :0"]);
     assert!(!screen.contains("unattributed") && !screen.contains(" 71 "), "{screen}");
 }
+
+#[test]
+fn the_link_is_that_of_a_cards_own_switch_to_the_host() {
+    let machine = Machine::without_driver();
+    let mut folder = "sys/devices".to_owned();
+    for (vendor, class, speed, lanes) in [
+        ("0x1022", "0x060400", "8.0", "4"),
+        ("0x1002", "0x060400", "8.0", "4"),
+        ("0x1002", "0x060400", "16.0", "16"),
+        ("0x1002", "0x030000", "16.0", "16"),
+    ] {
+        folder += "/below";
+        let files = ["vendor", "class", "current_link_speed", "current_link_width"];
+        for (file, text) in files.into_iter().zip([vendor, class, speed, lanes]) {
+            machine.write(&format!("{folder}/{file}"), text);
+        }
+    }
+    machine.link("sys/class/drm/card1/device", machine.0.path(&folder));
+    let rows = with_card(machine)
+        .rows("query --vendor amd --query-gpu=pcie.link.gen.current,pcie.link.width.current");
+    assert_eq!(columns(&rows, &["pcie.link.gen.current", "pcie.link.width.current"]), json!([[3, 4]]));
+}

@@ -144,3 +144,27 @@ fn pick_stays_inside_the_visible_gpus_and_offers_one_mig_instance() {
     assert!(machine.output("devices --pick").starts_with("MIG-02"));
     machine.run("devices --pick 2 --share").exits(1).says("only one MIG instance");
 }
+
+#[test]
+fn a_gpu_that_awaits_recovery_is_faulty_and_never_picked() {
+    let machine = Machine::with_gpus(6);
+    machine.set(0, "Field/230/0 6").set(1, "Field/226/0 1").set(2, "RemappedRows 0 1 1 0");
+    machine.set(3, "Field/29/0 0; Field/30/0 3; Field/31/0 1").set(4, "UtilizationRates !16");
+    machine.run("devices --pick 2 --share").exits(1).says("GPU 0: the driver asks for: Bus Reset");
+    assert_eq!(machine.output("devices --pick"), uuids(&[5]));
+    let verdicts = machine.csv("verdict");
+    assert_eq!(
+        verdicts.lines().filter(|line| line.to_lowercase().contains("reset")).count(),
+        5,
+        "{verdicts}"
+    );
+    machine.run("doctor").exits(1);
+}
+
+#[test]
+fn an_exclusive_gpu_takes_further_clients_of_mps_and_is_not_picked() {
+    let machine = Machine::with_gpus(1);
+    machine.set(0, "ComputeMode 3; Compute 77 1; Mps 78 1");
+    assert_eq!(machine.rows("devices")[0]["can_create_context"], true);
+    machine.run("devices --pick --share").exits(1).says("clients of MPS");
+}

@@ -79,7 +79,7 @@ fn each_lack_has_its_cause_and_its_fix() {
     expect(&rows, "gdb", "no", "exit status: 3");
     assert_has(
         &machine.output("doctor"),
-        &["no counters The driver allows", "Needed for: profile. Fix: Profile as root"],
+        &["no counters The driver allows", "record --gpu-metrics. Fix: Profile as root"],
     );
 
     machine.write("proc/self/status", "CapEff:\t000001ffffffffff\n");
@@ -89,4 +89,11 @@ fn each_lack_has_its_cause_and_its_fix() {
     expect(&rows, "cupti", "limited", "too old for the counters");
     expect(&rows, "counters", "ok", "capability");
     expect(&rows, "ptrace", "ok", "CAP_SYS_PTRACE");
+}
+
+#[test]
+fn a_prohibited_gpu_runs_no_program() {
+    let machine = Machine::with_gpus(1);
+    machine.set(0, "ComputeMode 2");
+    expect(&examine(&machine, 0), "cuda", "no", "Prohibited");
 }

@@ -288,6 +288,16 @@ fn each_xid_is_counted_and_timed() {
 }
 
 #[test]
+fn listening_for_xids_is_tried_again() {
+    let machine = Machine::with_gpus(1);
+    machine.set(0, "Xids !999");
+    let server = Server::start(&machine, "");
+    assert_eq!(values(&server.page(), "DCGM_FI_DEV_XID_ERRORS", ""), [0.0; 0]);
+    machine.set(0, "Xids");
+    server.page_with("DCGM_FI_DEV_XID_ERRORS", &[0.0]);
+}
+
+#[test]
 fn watching_changes_no_setting_and_takes_neither_counters_nor_a_context() {
     let machine = Machine::with_gpus(2);
     machine.split(1);
