@@ -20,6 +20,7 @@ UNCHANGING = ("-stack-list-frames", "-cuda-focus-query", "info cuda contexts", "
 
 
 def plain(command):
+    command = re.sub(r"^(-stack-list-frames) .*", r"\1", command)
     return re.sub(r'^-interpreter-exec console "(.*)"$', r"\1", command)
 
 
@@ -35,10 +36,8 @@ def answer(command):
         return STARTED
     if command.startswith("python"):
         return '0^error,msg="Python scripting is not supported in this copy of GDB."\n'
-    if command.startswith("-stack-list-frames"):
-        command = "-stack-list-frames"
-        if not is_on_gpu:
-            return f"0^done,stack=[{FRAME}]\n"
+    if command == "-stack-list-frames" and not is_on_gpu:
+        return f"0^done,stack=[{FRAME}]\n"
     # A transcript has this question only before the focus moves.
     if command.startswith("-cuda-focus-query") and not any(name.startswith("cuda ") for name, _ in blocks):
         return "0^done\n"

@@ -6,12 +6,14 @@ import shutil
 import struct
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
 from test_record import GPUSCOPE, TIMEOUT_S
 
 AXPY = Path(os.environ["WORKLOADS"]) / "axpy_mpi"
+CRASH = AXPY.with_name("crash")
 OPEN_MPI = ["ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"]
 SCRIPT = """break axpy_mpi.cu:8
 continue
@@ -39,7 +41,7 @@ class Kernel(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def debug(self, script, *arguments):
+    def debug(self, script, *arguments, status=0):
         """What each command's ranks said, and stderr."""
         (self.folder / "steps.mdb").write_text(script)
         done = subprocess.run(
@@ -62,14 +64,33 @@ class Kernel(unittest.TestCase):
             timeout=TIMEOUT_S,
             check=False,
         )
-        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         lines = [json.loads(line) for line in done.stdout.splitlines()]
         said = {line["command"]: {each["ranks"]: each["output"] for each in line["groups"]} for line in lines}
         return said, done.stderr
 
     def test_an_interrupt_finds_the_kernel_that_runs(self):
-        said, _ = self.debug("continue &\nwait 15s\ninterrupt\nstatus\n", "--", AXPY.with_name("spin"), "60")
+        said, _ = self.debug(
+            "continue &\nwait 8s\ninterrupt\nstatus\nthread 1\nwhere\n", "--", CRASH, "endless"
+        )
         self.assertIn("focus kernel", said["status"]["0"])
+        self.assertEqual(said["where"]["0"], "main at crash.cu:27\ncudaDeviceSynchronize")
+
+    def test_an_illegal_address_is_held_in_its_block(self):
+        said, _ = self.debug("continue\n", "--", CRASH, "address", status=1)
+        self.assertRegex(said["continue"]["0"], r"(?s)Illegal Address.*block \(2,0,0\)")
+        self.assertEqual(said["0 where"], {"0": "address at crash.cu:8"})
+
+    def test_a_failed_assertion_is_held_in_its_thread(self):
+        said, _ = self.debug("continue\n", "--", CRASH, "assert", status=1)
+        self.assertIn("block (1,0,0) thread (6,0,0)", said["continue"]["0"])
+
+    def test_stacks_finds_a_host_that_waits_for_a_kernel(self):
+        job = subprocess.Popen([CRASH, "endless"])
+        self.addCleanup(lambda: (job.kill(), job.wait()))
+        time.sleep(2)
+        (stack,) = json.loads(subprocess.check_output([GPUSCOPE, "stacks", str(job.pid), "--format", "json"]))
+        self.assertEqual((stack["frames"], stack["stuck"]), (["main", "cudaDeviceSynchronize"], "0"))
 
     def test_two_ranks_stop_inside_axpy(self):
         folder, (said, stderr) = self.folder, self.debug(SCRIPT, "-n", "2", "--", AXPY)
@@ -77,7 +98,7 @@ class Kernel(unittest.TestCase):
         self.assertEqual(said["output i"], {"0": "7552", "1": "0"})
         self.assertIn("GPU 0; focus kernel 0 block (29,0,0) thread (128,0,0)", said["status"]["0"])
         self.assertEqual(said["where"], {"0-1": "axpy at axpy_mpi.cu:8"})
-        self.assertIn("axpy", "".join(said["kernels"].values()))
+        self.assertIn("axpy(n=16384, a=2,", "".join(said["kernels"].values()))
         self.assertIn("active", "".join(said["contexts"].values()))
         for rank in [0, 1]:
             values = struct.unpack("1000f", (folder / f"x[0]@1000.dmp.{rank}").read_bytes())

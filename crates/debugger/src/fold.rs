@@ -13,6 +13,8 @@ const VARIES: &str = "…";
 /// What may differ between equal answers, besides `$N` and the ids of threads and processes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ignoring {
+    /// The user wrote the text.
+    Nothing,
     /// The user asked for hexadecimal, so such numbers are values.
     NoAddresses,
     Addresses,
@@ -23,19 +25,24 @@ pub enum Ignoring {
 impl Ignoring {
     pub fn for_command(command: &str) -> Self {
         static HEXADECIMAL: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r#"^(x\b|\w+ ?/\w*[xz]|printf\b|i(nfo?)? +(r|all-r)|set +(output-)?radix)"#).unwrap()
+            Regex::new(r"(^| )((p|print|output|call|disp\w*|--) ?/\w*[xz]|i(nfo?)? +(r|all-r))|^x\b|^set +(output-)?radix").unwrap()
         });
-        if HEXADECIMAL.is_match(command.trim_start()) { Self::NoAddresses } else { Self::Addresses }
+        match command.trim_start() {
+            command if command.starts_with("printf") => Self::Nothing,
+            command if HEXADECIMAL.is_match(command) => Self::NoAddresses,
+            _ => Self::Addresses,
+        }
     }
 
-    /// The parts that are ignored are the captures. A quoted string is matched first, so that it is kept whole.
+    /// The parts that are ignored are the captures. A quoted string is matched first, so that it is kept whole. So is a
+    /// number in hexadecimal, which unlike a pointer has no type before it.
     fn pattern(self) -> &'static Regex {
-        const ALWAYS: &str = r#""(?:[^"\\\n]|\\.)*"|^(?:Value returned is )?\$([0-9]+) = |^0x([0-9a-f]+)(?: <.*>)?:|Thread 0x([0-9a-f]+)|(?:LWP|[Pp]rocess|[Tt]hread(?: is)?) ([0-9]+)"#;
+        const ALWAYS: &str = r#""(?:[^"\\\n]|\\.)*"|^[0-9]+: /[xz] .*|^(?:Value returned is )?\$([0-9]+) = (?:0x[0-9a-f]+$)?|^0x([0-9a-f]+)(?: <.*>)?:|Thread 0x([0-9a-f]+)|(?:LWP|[Pp]rocess|[Tt]hread(?: is)?) ([0-9]+)"#;
         // A null pointer, or one just above it, is never like a good one.
         const ADDRESS: &str = r"0x(0*[1-9a-f][0-9a-f]{5,})";
         const ARGUMENTS: &str = r" \(([^\s=()]+=.*)\)(?: at \S.*:[0-9]+| from \S.*)?$";
-        static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-            [&[ALWAYS][..], &[ALWAYS, ADDRESS], &[ARGUMENTS, ALWAYS, ADDRESS]]
+        static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
+            [&["^$"][..], &[ALWAYS], &[ALWAYS, ADDRESS], &[ARGUMENTS, ALWAYS, ADDRESS]]
                 .map(|parts| Regex::new(&format!("(?m){}", parts.join("|"))).unwrap())
         });
         &PATTERNS[self as usize]

@@ -68,6 +68,16 @@ fn only_what_means_nothing_is_ignored() {
     );
     assert_eq!(addresses(&[r#"s = "thread 1 at 0x1234567""#, r#"s = "thread 2 at 0x1234567""#]).len(), 2);
     assert_eq!(folded(Ignoring::for_command("p/x hash"), &["$1 = 0xdeadbeef", "$1 = 0xfeedface"]).len(), 2);
+    for (command, start) in [
+        ("thread apply 1 p/x mask", "$1 = {0x100000"),
+        ("print -pretty -- /x mask", "$1 = {0x100000"),
+        ("print mask", "$1 = 0x100000"),
+        ("next", "1: /x mask = 0x100000"),
+        ("printf \"process %d\", rank", "process "),
+    ] {
+        let answers = [0, 1].map(|rank| format!("{start}{rank}"));
+        assert_eq!(folded(Ignoring::for_command(command), &[&answers[0], &answers[1]]).len(), 2, "{command}");
+    }
     assert_eq!(
         folded(Ignoring::for_command("x/1xg p"), &["0x7ffd10:\t0x01", "0x7ffe20:\t0x01"]),
         ["0-1: 0x…:\t0x01"]

@@ -91,16 +91,19 @@ impl std::fmt::Display for CannotStart {
 
 impl std::error::Error for CannotStart {}
 
-/// Asked before any work, such as removing a recording for `--force`, so that a typing error loses nothing.
-pub fn check_startable(program: &OsStr) -> Result<(), CannotStart> {
+/// Asked before any work, such as removing a recording for `--force`, so that a typing error loses nothing. Gives the file.
+pub fn check_startable(program: &OsStr) -> Result<PathBuf, CannotStart> {
     let places: Vec<PathBuf> = match env::var_os("PATH") {
         _ if program.as_encoded_bytes().contains(&b'/') => vec![program.into()],
         Some(folders) => env::split_paths(&folders).map(|folder| folder.join(program)).collect(),
-        None => return Ok(()),
+        None => return Ok(program.into()),
     };
-    let found: Vec<fs::Metadata> = places.iter().filter_map(|place| place.metadata().ok()).collect();
-    if found.iter().any(|file| file.is_file() && file.permissions().mode() & 0o111 != 0) {
-        return Ok(());
+    let found: Vec<(&PathBuf, fs::Metadata)> =
+        places.iter().filter_map(|place| Some((place, place.metadata().ok()?))).collect();
+    if let Some(&(place, _)) =
+        found.iter().find(|(_, file)| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    {
+        return Ok(place.clone());
     }
     let cause = io::Error::from_raw_os_error(if found.is_empty() { libc::ENOENT } else { libc::EACCES });
     Err(CannotStart { program: program.to_owned(), cause })

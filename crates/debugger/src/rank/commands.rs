@@ -24,15 +24,28 @@ pub fn restarts(command: &str) -> bool {
 pub fn is_about_breakpoints(command: &str) -> bool {
     is_among(
         command,
-        "b|reak tb|reak rb|reak dp|rintf d del|ete cl|ear dis|able en|able cond|ition ig|nore comm|ands",
+        "b|reak tb|reak hb|reak thb|reak rb|reak dp|rintf wa|tch rw|atch aw|atch cat|ch tc|atch \
+         d del|ete cl|ear dis|able en|able cond|ition ig|nore comm|ands",
     )
+}
+
+fn lists_breakpoints(command: &str) -> bool {
+    let topic = command.trim_start().split_once(' ').map_or("", |words| words.1);
+    is_among(command, "i inf|o") && is_among(topic, "b|reakpoints wat|chpoints")
+}
+
+/// These would take our next commands for the user's keys.
+pub fn needs_terminal(command: &str) -> bool {
+    let is_bare = !command.trim().contains(char::is_whitespace);
+    is_among(command, "gr guile-r|epl expl|ore ed|it tui la|yout foc|us")
+        || is_bare && is_among(command, "pi python-|interactive gu|ile compi|le expr|ession")
 }
 
 /// It errs towards yes, as a user's own command may do anything.
 pub fn may_resume(command: &str) -> bool {
     const LOOKING: &str = "p pr|int printf output x pt|ype wha|tis i inf|o l li|st bt ba|cktrace where f fr|ame up dow|n \
-                           set sho|w h|elp disp|lay undisp|lay disas|semble dum|p echo def|ine doc|ument wa|tch rw|atch \
-                           aw|atch cat|ch han|dle dir|ectory cuda lane q|uit k|ill she|ll";
+                           set sho|w h|elp disp|lay undisp|lay disas|semble dum|p echo def|ine doc|ument \
+                           han|dle dir|ectory cuda lane q|uit k|ill she|ll";
     !is_about_breakpoints(command) && !is_among(command, LOOKING)
 }
 
@@ -43,7 +56,7 @@ pub fn may_move_focus(command: &str) -> bool {
 /// A running rank is paused for these. All ranks so keep the same numbers for their breakpoints.
 pub fn pauses_for(question: &Question) -> bool {
     match question {
-        Question::Command(command) => is_about_breakpoints(command),
+        Question::Command(command) => is_about_breakpoints(command) || lists_breakpoints(command),
         other => *other == Question::Stack,
     }
 }

@@ -1,6 +1,6 @@
 //! A stack as gdb lists it, in the words that the user sees.
 
-use gpuscope_model::names::{file_name, mpi_function};
+use gpuscope_model::names::{file_name, is_call_of, mpi_function};
 
 use crate::mi::Value;
 
@@ -44,6 +44,16 @@ impl Frame {
         named.or_else(|| is_of_library.then(|| "MPI_?".to_owned()))
     }
 
+    /// The runtimes are mostly linked into the program, and the driver never is.
+    fn gpu_call(&self) -> Option<String> {
+        let is_call = |name: &&String| {
+            is_call_of("cuda", name)
+                || is_call_of("hip", name)
+                || self.library.is_some() && is_call_of("cu", name)
+        };
+        self.function.as_ref().filter(is_call).filter(|_| !self.is_of_program).cloned()
+    }
+
     fn label(&self) -> String {
         let function = self.function.as_deref().unwrap_or("??");
         match (&self.source, &self.library) {
@@ -64,15 +74,19 @@ impl Stack {
     }
 
     /// The level and name of the call that the program waits in. A callback of the program does not wait.
-    fn mpi_call(&self) -> Option<(usize, String)> {
-        let inner = self.0.iter().take_while(|frame| !frame.is_of_program || frame.mpi_call().is_some());
-        inner.enumerate().filter_map(|(level, frame)| Some((level, frame.mpi_call()?))).last()
+    fn call(&self, name_of: fn(&Frame) -> Option<String>) -> Option<(usize, String)> {
+        let inner = self.0.iter().take_while(|frame| !frame.is_of_program || name_of(frame).is_some());
+        inner.enumerate().filter_map(|(level, frame)| Some((level, name_of(frame)?))).last()
     }
 
-    /// The innermost frame whose source is at hand, or else the caller of MPI, or else the innermost.
+    /// The caller of MPI, or else the innermost frame whose source is at hand, or the caller of CUDA, or the innermost.
     pub fn level_of_interest(&self) -> usize {
-        let caller = || self.mpi_call().map(|(level, _)| level + 1).filter(|&level| level < self.0.len());
-        caller().or_else(|| self.0.iter().position(|frame| frame.is_of_program)).unwrap_or(0)
+        let caller =
+            |name_of| self.call(name_of).map(|(level, _)| level + 1).filter(|&level| level < self.0.len());
+        caller(Frame::mpi_call)
+            .or_else(|| self.0.iter().position(|frame| frame.is_of_program))
+            .or_else(|| caller(Frame::gpu_call))
+            .unwrap_or(0)
     }
 
     /// Such as `in MPI_Barrier, called from main at app.c:37`.
@@ -86,9 +100,10 @@ impl Stack {
         format!("in {callee}{}", frame.label())
     }
 
-    /// Outermost first. Where MPI happens to be in its polling would only split ranks that wait alike.
-    pub fn labels(&self, shows_inside_mpi: bool) -> Vec<String> {
-        let call = self.mpi_call().filter(|_| !shows_inside_mpi);
+    /// Outermost first. Where MPI or CUDA happens to be in its polling would only split ranks that wait alike.
+    pub fn labels(&self, shows_inside_calls: bool) -> Vec<String> {
+        let call = self.call(Frame::mpi_call).or_else(|| self.call(Frame::gpu_call));
+        let call = call.filter(|_| !shows_inside_calls);
         let shown = self.0.iter().take(MAX_FRAMES).skip(call.as_ref().map_or(0, |(level, _)| level + 1));
         let cut = (self.0.len() > MAX_FRAMES).then(|| format!("(only the innermost {MAX_FRAMES} frames)"));
         cut.into_iter().chain(shown.rev().map(Frame::label)).chain(call.map(|(_, name)| name)).collect()

@@ -86,6 +86,8 @@ pub struct Gdb {
     pub heard: Heard,
     /// The program's, while it lives.
     pub pid: Option<u32>,
+    /// gdb's id and the pid of each live process, oldest first. There are more if the user has it follow forks.
+    processes: Vec<(String, Option<u32>)>,
     child: Child,
     input: ChildStdin,
     output: File,
@@ -115,6 +117,7 @@ impl Gdb {
             wires,
             heard: Heard::default(),
             pid: None,
+            processes: Vec::new(),
             child,
             unread: Vec::new(),
             token: FIRST_TOKEN,
@@ -147,10 +150,13 @@ impl Gdb {
                     self.heard.passed_bytes = self.heard.text.len()
                 }
                 "stopped" => self.heard.stop = Some(fields),
-                "thread-group-started" => {
-                    (self.pid, self.heard.exit) = (fields.text("pid")?.parse().ok(), None)
+                "thread-group-started" | "thread-group-exited" => {
+                    let id = fields.text("id")?.to_owned();
+                    self.processes.retain(|process| process.0 != id);
+                    self.processes.extend(fields.text("pid").map(|pid| (id, pid.parse().ok())));
+                    self.pid = self.processes.first().and_then(|process| process.1);
+                    self.heard.exit = self.processes.is_empty().then_some(fields);
                 }
-                "thread-group-exited" => (self.pid, self.heard.exit) = (None, Some(fields)),
                 "thread-selected" => self.heard.selection = Some(fields),
                 "breakpoint-deleted" => {
                     self.heard.deleted_breakpoints.extend(fields.text("id").map(str::to_owned))

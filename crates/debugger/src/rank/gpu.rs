@@ -1,5 +1,9 @@
 //! Which GPU a rank uses, and which of its threads has the focus.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::gdb::{Gdb, Halt};
 use crate::backend::Family;
 use crate::mi::Value;
@@ -21,6 +25,28 @@ pub fn listing(family: Family, question: &Question) -> Result<&'static str, Stri
         (Family::Rocm, _) => Ok("info queues"),
         (Family::Gdb, _) => Err("gdb cannot see GPUs. Start with -b cuda-gdb or -b rocgdb.".to_owned()),
     }
+}
+
+/// Under GDB/MI, cuda-gdb prints a kernel's arguments as a record, and pads the heading to its width.
+pub fn tidy_listing(listing: &str) -> String {
+    static ARGUMENT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"\{name="([^"]*)",value="((?:[^"\\]|\\.)*)"\}"#).unwrap());
+    let tidy = |row: &str| match row.split_once("(,args=[") {
+        Some((start, record)) => {
+            let arguments =
+                ARGUMENT.captures_iter(record).map(|found| format!("{}={}", &found[1], &found[2]));
+            format!("{start}({})\n", Vec::from_iter(arguments).join(", "))
+        }
+        None => format!("{}\n", row.trim_end()),
+    };
+    listing.lines().map(tidy).collect()
+}
+
+/// cuda-gdb's own report of an exception names the host's thread, and the line that the warp had reached by then.
+pub fn exception_note(stop: &Value) -> Option<String> {
+    let line = stop.text("filename").zip(stop.text("line"));
+    let line = line.map_or(String::new(), |(file, line)| format!("It was raised at {file}:{line}. "));
+    Some(format!("{line}The focus is on {}.", cuda_focus(stop)?))
 }
 
 fn cuda_focus(fields: &Value) -> Option<String> {

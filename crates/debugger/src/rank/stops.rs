@@ -1,6 +1,14 @@
 //! What a `*stopped` record means for a rank.
 
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use crate::descendants;
 use crate::mi::Value;
+
+/// The last threads of a process that exits can take this long to give a GPU back.
+const EXIT_PATIENCE: Duration = Duration::from_secs(3);
 
 /// Linux's numbers, for the exit status. Any other signal with a name, such as a GPU's exception, counts as a crash too.
 const CRASHES: [(&str, u8); 7] = [
@@ -48,15 +56,63 @@ pub fn cause(stop: &Value) -> String {
     }
 }
 
+fn exited(status: u8) -> (String, Option<u8>) {
+    (format!("exited with status {status}"), Some(status).filter(|&status| status != 0))
+}
+
+/// cuda-gdb can miss the end of a process whose main thread goes first. It then reports a stop, and has no thread to
+/// continue. `None` if the process lives on.
+pub fn unseen_ending(pid: u32) -> Option<(String, Option<u8>)> {
+    let start = Instant::now();
+    loop {
+        let Ok(stat) = std::fs::read(format!("/proc/{pid}/stat")) else {
+            return Some(("ended, and its debugger missed the status".to_owned(), None));
+        };
+        let stat = String::from_utf8_lossy(&stat);
+        let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+        // Numbered as in proc(5): the state, and the status as `wait` would give it.
+        let (state, status) = (fields.first()?, fields.get(52 - 3)?.parse().ok()?);
+        if *state == "Z" && !has_live_thread(pid) {
+            return Some(exited(descendants::exit_status(ExitStatus::from_raw(status))));
+        }
+        if *state != "Z" || start.elapsed() > EXIT_PATIENCE {
+            return None;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+fn has_live_thread(pid: u32) -> bool {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut statuses = threads.filter_map(|thread| std::fs::read(thread.path().join("status")).ok());
+    statuses.any(|status| memchr::memmem::find(&status, b"\nState:\tZ").is_none())
+}
+
 /// How the program ended, and the status of a failure. `exit` is of `=thread-group-exited`.
 pub fn ending(stop: Option<&Value>, exit: &Value) -> (String, Option<u8>) {
     let killer = stop.filter(|stop| stop.text("reason") == Some("exited-signalled")).and_then(signal);
     // gdb prints it in octal.
     match (killer, exit.text("exit-code").and_then(|code| u8::from_str_radix(code, 8).ok())) {
         (Some(name), _) => (format!("killed by {name}"), Some(status_of_signal(name))),
-        (None, Some(status)) => {
-            (format!("exited with status {status}"), Some(status).filter(|&status| status != 0))
-        }
+        (None, Some(status)) => exited(status),
         (None, None) => ("killed or detached by the debugger".to_owned(), None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_process_that_nobody_waited_for_still_has_its_status() {
+        let mut child =
+            Command::new("sh").args(["-c", "read _; exit 7"]).stdin(Stdio::piped()).spawn().unwrap();
+        assert_eq!(unseen_ending(child.id()), None);
+        child.stdin.take();
+        let ending = std::iter::repeat_with(|| unseen_ending(child.id())).flatten().next();
+        assert_eq!(ending, Some(("exited with status 7".to_owned(), Some(7))));
+        child.wait().unwrap();
     }
 }

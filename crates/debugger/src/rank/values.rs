@@ -37,6 +37,12 @@ fn elements(expression: &str, type_text: &str) -> Option<String> {
     }
 }
 
+/// gdb would write the address that it holds.
+fn is_reference(type_text: &str) -> bool {
+    let last_line = type_text.trim_end().lines().last().unwrap_or_default();
+    last_line.ends_with('&') || last_line.contains("&)[")
+}
+
 fn why_untyped(expression: &str, type_text: &str) -> String {
     let name = type_text
         .lines()
@@ -91,9 +97,10 @@ fn write_value(gdb: &mut Gdb, path: &Path, expression: &str) -> Result<Result<St
 fn fetch(gdb: &mut Gdb, asked: &str) -> Result<Result<Fetched, String>, Halt> {
     let mut expression = asked.to_owned();
     let mut type_text = gdb.console(&format!("ptype {expression}"))?.unwrap_or_default();
-    if let Some(elements) = elements(asked, &type_text) {
+    let referent = || is_reference(&type_text).then(|| format!("*&({asked})"));
+    if let Some(contents) = elements(asked, &type_text).or_else(referent) {
         // `ptype` does not evaluate a length.
-        expression = elements;
+        expression = contents;
         type_text = gdb.console(&format!("ptype {expression}"))?.unwrap_or_default();
     }
     let mut layout = Layout::parse(&type_text).ok_or_else(|| why_untyped(asked, &type_text));
@@ -110,6 +117,9 @@ fn fetch(gdb: &mut Gdb, asked: &str) -> Result<Result<Fetched, String>, Halt> {
         Err(error) => return Ok(Err(format!("Cannot make a temporary file: {error}. Set TMPDIR."))),
     };
     if let Err(message) = write_value(gdb, file.path(), &expression)? {
+        if message.contains("Invalid number 0 of repetitions") {
+            return Ok(Err(format!("{asked} is empty.")));
+        }
         // gdb takes an empty value for a failure to write.
         let is_of_file = message.contains(&*file.path().to_string_lossy());
         return Ok(Err(layout.err().filter(|_| is_of_file).unwrap_or(message)));

@@ -53,12 +53,13 @@ fn checked_program(program: &[OsString]) -> anyhow::Result<Vec<OsString>> {
             "{name} is a launcher, and it is the ranks that are debugged.\nRun: gpuscope debug -n N --launcher {name} -- PROGRAM"
         );
     }
-    check_startable(&program[0])?;
+    let path = check_startable(&program[0])?;
     let mut start = [0; 2];
-    if File::open(&program[0]).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"#!" {
-        let script = program[0].display();
+    if File::open(&path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && &start == b"#!" {
+        let script = path.display();
         bail!(
-            "{script} is a script, which a debugger cannot load.\nName its interpreter, as in: -- python3 {script}"
+            "{script} is a script, which a debugger cannot load.\nName the program that it starts, or for Python \
+             the interpreter's own file, as in: -- $(python3 -c 'import sys; print(sys.executable)') SCRIPT"
         );
     }
     Ok(program)

@@ -94,8 +94,16 @@ pub fn for_debugger(line: &str) -> &str {
 
 /// How a line changes the depth of the debugger's blocks, which close with `end`.
 pub fn block_step(command: &str) -> i32 {
+    let shortens = |word: &str, least, whole: &str| word.starts_with(least) && whole.starts_with(word);
     match first_word(command) {
-        ("commands" | "define" | "document" | "if" | "while", _) | ("python" | "py", "") => 1,
+        ("if" | "while", _) | ("py" | "pyt" | "pyth" | "pytho" | "python", "") => 1,
+        (word, _)
+            if shortens(word, "comm", "commands")
+                || shortens(word, "doc", "document")
+                || word == "define" =>
+        {
+            1
+        }
         ("end", "") => -1,
         _ => 0,
     }

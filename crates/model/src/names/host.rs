@@ -64,6 +64,12 @@ pub fn host_function(symbol: &str) -> Option<String> {
     }
 }
 
+/// Whether it is named as the calls of an API are, such as `cudaMalloc` for `cuda`.
+pub fn is_call_of(api: &str, symbol: &str) -> bool {
+    let rest = symbol.trim_start_matches('_').strip_prefix(api);
+    rest.is_some_and(|rest| rest.starts_with(|next: char| next.is_ascii_uppercase()))
+}
+
 /// The C name of an MPI function, from that of any binding.
 pub fn mpi_function(symbol: &str) -> Option<String> {
     let lower = symbol.to_ascii_lowercase();

@@ -11,7 +11,7 @@ use std::fmt;
 pub use cpp::without_middle;
 pub use distinct::short_names;
 pub use files::file_name;
-pub use host::{host_function, mpi_function};
+pub use host::{host_function, is_call_of, mpi_function};
 
 /// Stands for a name that was lost with its process.
 pub const UNKNOWN_KERNEL: &str = "(unknown kernel)";

@@ -81,13 +81,6 @@ pub fn of_symbol(symbol: &str) -> Owner {
     group.or(is_mpi.then_some(Group::Mpi)).map_or(Owner::User, Owner::Library)
 }
 
-pub fn is_cuda_call(symbol: &str) -> bool {
-    symbol
-        .trim_start_matches('_')
-        .strip_prefix("cuda")
-        .is_some_and(|rest| rest.starts_with(|next: char| next.is_ascii_uppercase()))
-}
-
 /// Of a function of the language's libraries.
 pub fn is_io_call(symbol: &str) -> bool {
     const NAMES: &str = "read readv pread* write writev pwrite* open openat creat close fsync fdatasync lseek sendfile copy_file_range \

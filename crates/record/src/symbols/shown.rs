@@ -80,7 +80,9 @@ pub fn of(native: &[impl Deref<Target: Native>], has_python: bool) -> Vec<Shown>
     // The CUDA runtime is mostly linked into the program, where only its calling the driver tells it from a namesake.
     for index in (first + 1..native.len()).rev() {
         if owners[index] == Owner::Library(Group::Cuda)
-            && native[index - 1].symbol().is_some_and(owners::is_cuda_call)
+            && native[index - 1]
+                .symbol()
+                .is_some_and(|symbol| gpuscope_model::names::is_call_of("cuda", symbol))
         {
             owners[index - 1] = owners[index];
         }

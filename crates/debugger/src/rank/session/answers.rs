@@ -62,7 +62,7 @@ impl Session {
             Question::Command(command) => self.command(command)?,
             Question::Locals => self.locals()?,
             Question::Kernels | Question::Contexts => match gpu::listing(self.family, question) {
-                Ok(command) => self.gdb.console(command)?,
+                Ok(command) => self.gdb.console(command)?.map(|listing| gpu::tidy_listing(&listing)),
                 Err(message) => Err(message),
             },
             Question::Stack => {
@@ -77,17 +77,29 @@ impl Session {
                 return Ok(Answer::Lines(matches.filter_map(Value::as_text).map(str::to_owned).collect()));
             }
             Question::Dump { expression, is_typed } => {
-                return values::dump(&mut self.gdb, self.rank, expression, *is_typed);
+                let expression = self.with_rank(expression);
+                return values::dump(&mut self.gdb, self.rank, &expression, *is_typed);
             }
             Question::Summary { expression, curve_points } => {
-                return values::summary(&mut self.gdb, expression, *curve_points);
+                let expression = self.with_rank(expression);
+                return values::summary(&mut self.gdb, &expression, *curve_points);
             }
         };
         Ok(printed.map_or_else(Answer::Failed, Answer::Text))
     }
 
+    fn with_rank(&self, text: &str) -> String {
+        text.replace("$RANK$", &self.rank.to_string())
+    }
+
     pub(super) fn command(&mut self, command: &str) -> Result<Result<String, String>, Halt> {
-        let command = command.replace("$RANK$", &self.rank.to_string());
+        let command = self.with_rank(command);
+        if commands::needs_terminal(&command) {
+            return Ok(Err(
+                "That needs a terminal, which a rank's debugger lacks. For Python, use: python CODE"
+                    .to_owned(),
+            ));
+        }
         if commands::restarts(&command) && guards::has_started_mpi(&mut self.gdb)? {
             return Ok(Err(
                 "MPI cannot start twice in one launch. To run again, quit and launch anew.".to_owned()
@@ -115,12 +127,14 @@ impl Session {
     /// Of the innermost frame that has source.
     fn locals(&mut self) -> Result<Result<String, String>, Halt> {
         let level = self.stack()?.unwrap_or_default().level_of_interest();
-        let mut text = String::new();
+        let mut parts = Vec::new();
         for command in ["frame", "info args", "info locals"] {
             let command = format!("with print elements 16 -- frame apply level {level} -q {command}");
-            text += &self.gdb.console(&command)?.unwrap_or_else(|message| message + "\n");
+            parts.push(self.gdb.console(&command)?.unwrap_or_else(|message| message + "\n"));
         }
-        Ok(Ok(text))
+        // Without symbols, the last two make the same complaint.
+        parts.dedup();
+        Ok(Ok(parts.concat()))
     }
 
     pub(super) fn stack(&mut self) -> Result<Result<Stack, String>, Halt> {

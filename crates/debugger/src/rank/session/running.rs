@@ -116,6 +116,12 @@ impl Session {
             return self.end(&commands::without_chatter(&said), detail, failure);
         }
         let stop = stop.unwrap_or(Value::Group(Vec::new()));
+        if stop.text("reason").is_none_or(|reason| reason == "no-resumed")
+            && stack.is_err()
+            && let Some((detail, failure)) = self.gdb.pid.and_then(stops::unseen_ending)
+        {
+            return self.end("", detail, failure);
+        }
         let mut stack = match stack {
             Ok(reply) => Stack::of(&reply),
             // Our SIGINT may have come after the stop, and cut the listing short.
@@ -153,10 +159,14 @@ impl Session {
         } else if self.state.phase == Phase::Starting {
             self.gdb.console("set breakpoint pending on")?.ok();
             (cause, report) = ("started".to_owned(), format!("Stopped {}", stack.place()));
-        } else if self.state.failure.is_some() && stack.level_of_interest() > 0 {
-            self.select_programs_frame(&stack)?;
-            let said = commands::without_chatter(&said);
-            (cause, report) = (stops::cause(&stop), format!("{said}\nStopped {}", stack.place()));
+        } else if self.state.failure.is_some() {
+            let mut lines = vec![commands::without_chatter(&said)];
+            if stack.level_of_interest() > 0 {
+                self.select_programs_frame(&stack)?;
+                lines.push(format!("Stopped {}", stack.place()));
+            }
+            lines.extend(gpu::exception_note(&stop));
+            (cause, report) = (stops::cause(&stop), lines.join("\n"));
         } else {
             (cause, report) = (stops::cause(&stop), commands::without_chatter(&said));
         }

@@ -221,6 +221,7 @@ impl Shell {
         while self.job.failures.is_empty() && self.own_status == 0 {
             let (stopped, running) =
                 (self.job.ranks_in(Phase::Stopped, &all), self.job.ranks_in(Phase::Running, &all));
+            let last_stop_at = self.job.last_stop_at;
             match (stopped.is_empty(), running.is_empty()) {
                 (false, _) if stopped == all => self.perform("continue")?,
                 (false, _) => {
@@ -231,6 +232,13 @@ impl Shell {
                 (true, false) => _ = self.job.await_stops(&all, false)?,
                 (true, true) if self.job.launcher_status.is_some() => break,
                 (true, true) => self.job.turn()?,
+            }
+            let is_unmoved =
+                self.job.last_stop_at == last_stop_at && self.job.ranks_in(Phase::Stopped, &all) == stopped;
+            if !stopped.is_empty() && is_unmoved && self.job.may_wait() {
+                self.job.screen.notice(&format!("the debugger cannot continue {}.", stopped.labelled()))?;
+                self.own_status = 1;
+                self.perform("where")?;
             }
             self.check_health()?;
         }

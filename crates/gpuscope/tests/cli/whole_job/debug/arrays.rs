@@ -18,6 +18,8 @@ fn arrays_are_summed_drawn_and_written_with_their_types() {
     shell
         .says("stats pointer[0]@argc+2", "count 3; min 2.0")
         .says("stats pointer", "Give a length, as in pointer[0]@1000.");
+    shell.says("stats alias", "count 1; min 2.0").says("stats row", "count 3; min 4.0");
+    shell.says("stats none", "none is empty.").says("1 stats grid[$RANK$]", "min 4.0");
     shell.says("plot large", "• ranks 0-1 Not drawn, on ranks 0-1: NaN at 7");
 
     shell.gives("dump pointer[2]@2", "0-1: Wrote 16 B to pointer[2]@2.dmp.RANK");

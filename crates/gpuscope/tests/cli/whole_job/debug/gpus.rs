@@ -2,6 +2,7 @@
 
 use super::{ARRAYS, Shell, bench_with};
 use crate::bench::Bench;
+use crate::expect::assert_has;
 
 fn played<'a>(bench: &'a Bench, backend: &str, transcript: &str) -> Shell<'a> {
     Shell::start(
@@ -48,4 +49,45 @@ fn each_rank_has_its_own_wave_and_lane_under_rocgdb() {
     shell
         .says("1 status", "focus thread 5 lane 0 of work-group (0,0,0)")
         .says("kernels", "AMDGPU Dispatch 2:1:1");
+}
+
+fn played_batch(bench: &Bench, transcript: &str) -> crate::bench::Ran {
+    bench.debugged(&format!(
+        "ln -sf $debuggers/player.py cuda-gdb; TRANSCRIPT=$debuggers/{transcript} $gpuscope debug --batch -b ./cuda-gdb -- ./arrays"
+    ))
+}
+
+#[test]
+fn an_exception_in_a_kernel_fails_a_batch_run_and_names_its_thread() {
+    let Some(bench) = bench_with(ARRAYS) else { return };
+    let told = [
+        "Warp Illegal Address",
+        "It was raised at crash.cu:4. The focus is on kernel 0 block (2,0,0) thread (0,0,0).",
+        "k at crash.cu:8 at at crash.cu:4",
+        "i = 2147483648",
+    ];
+    assert_has(&played_batch(&bench, "exception.mi").exits(1).stdout, &told);
+}
+
+#[test]
+fn a_batch_run_ends_though_its_debugger_missed_the_programs_end() {
+    let Some(bench) = bench_with(ARRAYS) else { return };
+    assert_has(&played_batch(&bench, "missed_end.mi").exits(0).stdout, &["its debugger missed the status"]);
+}
+
+#[test]
+fn a_batch_run_fails_if_the_debugger_cannot_continue() {
+    let Some(bench) = bench_with(ARRAYS) else { return };
+    std::fs::write(bench.path("refusal.mi"), "> continue\n0^error,msg=\"No.\"\n").unwrap();
+    let script = "ln -s $debuggers/player.py cuda-gdb; TRANSCRIPT=refusal.mi $gpuscope debug --batch -b ./cuda-gdb -- ./arrays";
+    bench.debugged(script).exits(1).says("the debugger cannot continue rank 0.");
+}
+
+#[test]
+fn a_host_that_waits_for_its_kernel_shows_only_the_call() {
+    let Some(bench) = bench_with(ARRAYS) else { return };
+    let mut shell = played(&bench, "cuda-gdb", "host_side.mi");
+    shell.ask("continue");
+    shell.says("kernels", "(256,1,1) axpy(n=16384, a=2, x=0x7ffdc7e00000, y=0x7ffdc7e10000)");
+    shell.gives("where", "0-1: main at axpy_mpi.cu:27\ncudaMemcpy");
 }

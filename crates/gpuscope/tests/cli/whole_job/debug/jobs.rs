@@ -181,7 +181,7 @@ fn what_cannot_start_says_why_at_once() {
         ),
         ("-n 2 --launcher 'sh -c \"shift; exec \\\"\\$@\\\"\"' -- ./arrays", 1, "gave this process no rank"),
         ("-- mpirun -n 2 ./arrays", 1, "--launcher mpirun -- PROGRAM"),
-        ("-- $debuggers/player.py", 1, "Name its interpreter"),
+        ("-- $debuggers/player.py", 1, "Name the program that it starts"),
         ("-n 2 --launcher \"$plain\" --select 2 -- ./arrays", 2, "--select names rank 2, and the last is 1"),
         ("-x nothing.mdb -- ./arrays", 1, "cannot read the script nothing.mdb"),
     ] {

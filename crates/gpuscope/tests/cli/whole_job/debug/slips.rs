@@ -75,3 +75,35 @@ fn a_batch_run_whose_output_is_closed_does_not_pass() {
     assert_eq!(crate::bench::run(command.stdout(writer)).exits(141).stderr, "");
     bench.comes_to_no_processes();
 }
+
+#[test]
+fn a_child_that_the_debugger_follows_is_still_the_rank() {
+    let Some(bench) = bench_with("true") else { return };
+    std::fs::write(bench.path("script"), "set follow-fork-mode child\ncontinue").unwrap();
+    let ran =
+        bench.debugged("$debug --batch -x script -- sh -c 'sh -c \"kill -SEGV \\$\\$\"; true'").exits(139);
+    assert_has(&ran.stdout, &["received signal SIGSEGV", "0 locals"]);
+}
+
+#[test]
+fn commands_that_would_read_the_debuggers_input_leave_it_usable() {
+    let Some(bench) = bench_with(super::ARRAYS) else { return };
+    let mut shell = Shell::of(&bench, "-- ./arrays");
+    shell.says("pi", "needs a terminal").ask("break ready");
+    shell.ask("comm\nprint 6 * 7\nend");
+    shell.says("continue", "$1 = 42");
+}
+
+#[test]
+fn a_running_rank_takes_every_kind_of_breakpoint() {
+    let Some(bench) = bench_with("true") else { return };
+    let mut shell = Shell::of(&bench, "-- sleep 1000");
+    shell.ask("continue &");
+    shell.says("catch syscall mkdir", "Catchpoint").says("info breakpoints", "mkdir");
+}
+
+#[test]
+fn a_script_on_the_path_is_refused_as_a_script() {
+    let Some(bench) = bench_with("mkdir bin; echo '#!/bin/sh' > bin/shim; chmod +x bin/shim") else { return };
+    bench.debugged("PATH=$PWD/bin:$PATH $debug -- shim").exits(1).says("bin/shim is a script");
+}
