@@ -31,8 +31,8 @@ def as_graph(step: Step) -> Step:
     return replay
 
 
-def train(model: LlamaForCausalLM, steps: int, uses_graph: bool, is_fused: bool) -> None:
-    optimizer = torch.optim.AdamW(model.parameters(), capturable=uses_graph, fused=is_fused or None)
+def train(model: LlamaForCausalLM, steps: int, uses_graph: bool) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), capturable=uses_graph)
     tokens = torch.empty(BATCH, LENGTH, dtype=torch.long, device=DEVICE)
 
     def one_step() -> torch.Tensor:
@@ -70,7 +70,6 @@ def main() -> None:
     parser.add_argument("steps", nargs="?", type=int, default=200)
     parser.add_argument("--graph", action="store_true", help="launch each training step as one CUDA graph")
     parser.add_argument("--tf32", action="store_true", help="multiply matrices on the tensor cores")
-    parser.add_argument("--fused", action="store_true", help="update the weights in one kernel")
     arguments = parser.parse_args()
     if arguments.tf32:
         torch.set_float32_matmul_precision("high")
@@ -86,7 +85,7 @@ def main() -> None:
     )
     model = LlamaForCausalLM(config).to(DEVICE)
     if arguments.task == "train":
-        train(model, arguments.steps, arguments.graph, arguments.fused)
+        train(model, arguments.steps, arguments.graph)
     else:
         generate(model, arguments.steps)
 

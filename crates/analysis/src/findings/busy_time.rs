@@ -1,5 +1,7 @@
 //! Claims on the time in which the GPU was busy. An operation can give up only the time in which it ran alone.
 
+use gpuscope_model::resources::Device;
+
 use super::Rule;
 use super::claim::{Claims, Piece, Sampler, Subject};
 use super::copies::{self, PinnedRate, Pipeline};
@@ -16,18 +18,31 @@ const TUNED_KERNELS: [&str; 14] = [
     "gemm", "cutlass", "nvjet", "cudnn", "cublas", "xmma", "flash", "fmha", "wgrad", "dgrad", "convolve",
     "winograd", "bmm_", "cijk_",
 ];
+/// Parts of the names of cuBLAS's and CUTLASS's matrix products on the FP32 pipes.
+const FP32_PRODUCTS: [&str; 2] = ["_sgemm_", "gemm_f32f32_f32f32_f32_"];
+/// The share of their time that such products take in TF32, though its peak is seven times FP32's or more.
+const TF32_SHARE: f64 = 1.0 / 3.0;
 /// GPUs run at most 128 kernels at once.
 const MAX_RUNNING: usize = 512;
 
 /// The rules whose claims wait until it is known whether the host was held up by them.
-pub const ON_GPU: [Rule; 6] = [
+pub const ON_GPU: [Rule; 7] = [
     Rule::PageableCopies,
     Rule::CopyOverlap,
     Rule::SmallGrid,
     Rule::LowOccupancy,
+    Rule::UnusedTensorCores,
     Rule::ExposedCommunication,
     Rule::DefaultStream,
 ];
+
+/// What a kernel's name tells.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Unknown,
+    Library,
+    Fp32Product,
+}
 
 struct Running {
     operation: Operation,
@@ -57,11 +72,12 @@ pub struct BusyTime<'a> {
     pub exposed_communication_ns: i64,
     pub collectives: u64,
     /// By kernel, once it has been asked.
-    is_tuned: Vec<Option<bool>>,
+    origins: Vec<Option<Origin>>,
+    has_fast_tf32: bool,
 }
 
 impl<'a> BusyTime<'a> {
-    pub fn new(view: &'a View, rate: PinnedRate) -> Self {
+    pub fn new(view: &'a View, rate: PinnedRate, gpu: &Device) -> Self {
         Self {
             view,
             running: Vec::new(),
@@ -76,7 +92,12 @@ impl<'a> BusyTime<'a> {
             bare_compute_ns: 0,
             exposed_communication_ns: 0,
             collectives: 0,
-            is_tuned: vec![None; view.kernel_kinds.len()],
+            origins: vec![None; view.kernel_kinds.len()],
+            // On the other GPUs from Ampere on, TF32 is at most twice as fast.
+            has_fast_tf32: matches!(
+                (gpu.compute_major, gpu.compute_minor),
+                (Some(8), Some(0)) | (Some(9 | 10), _)
+            ),
         }
     }
 
@@ -150,6 +171,21 @@ impl<'a> BusyTime<'a> {
             .map(|work| work.code)
     }
 
+    #[inline]
+    fn origin(&mut self, code: u32) -> Origin {
+        // A graph that was traced whole is no kernel.
+        let Some(known) = self.origins.get_mut(code as usize) else { return Origin::Unknown };
+        *known.get_or_insert_with(|| {
+            let name = self.view.kernel_kinds[code as usize].name.full.to_lowercase();
+            let has_any = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+            match (has_any(&FP32_PRODUCTS), has_any(&TUNED_KERNELS)) {
+                (true, _) => Origin::Fp32Product,
+                (_, true) => Origin::Library,
+                _ => Origin::Unknown,
+            }
+        })
+    }
+
     /// The rule, and the share of its time that the kernel would still take.
     #[inline]
     fn judge_shape(&mut self, code: u32, fit: Fit) -> Option<(Rule, f64)> {
@@ -159,13 +195,9 @@ impl<'a> BusyTime<'a> {
         if !(1..=HIGHEST_LOW_OCCUPANCY_PCT).contains(&fit.occupancy_pct) || fit.is_tiled {
             return None;
         }
-        let is_tuned = *self.is_tuned[code as usize].get_or_insert_with(|| {
-            let name = self.view.kernel_kinds[code as usize].name.full.to_lowercase();
-            TUNED_KERNELS.iter().any(|part| name.contains(part))
-        });
         // Room for more blocks helps only as long as blocks are waiting.
         let waves = f64::from(fit.blocks) / (f64::from(fit.sm_count) * f64::from(fit.blocks_per_sm));
-        (!is_tuned).then(|| {
+        (self.origin(code) == Origin::Unknown).then(|| {
             (Rule::LowOccupancy, (f64::from(fit.occupancy_pct) / ENOUGH_OCCUPANCY_PCT).max(1.0 / waves))
         })
     }
@@ -182,7 +214,8 @@ impl<'a> BusyTime<'a> {
     fn retire_first(&mut self, claims: &mut Claims) {
         let Some(ended) = self.running.last() else { return };
         let (operation, is_steady) = (&ended.operation, ended.is_steady);
-        if ended.has_faulted || operation.class == Class::Compute && !matches!(operation.size, Size::Fit(_)) {
+        let is_short = operation.duration_ns() as f64 <= SHORTEST_KERNEL_NS;
+        if ended.has_faulted || operation.class == Class::Compute && is_short {
             return;
         }
         let (operation, follows_small_copy) = (&{ *operation }, ended.follows_small_copy);
@@ -195,13 +228,15 @@ impl<'a> BusyTime<'a> {
             subject: Some(subject),
         };
         match (operation.class, operation.size) {
-            (Class::Compute, Size::Fit(fit)) => {
-                if let Some((rule, share)) = self.judge_shape(operation.code, fit) {
+            (Class::Compute, size) => {
+                let (code, fit) = (operation.code, if let Size::Fit(fit) = size { Some(fit) } else { None });
+                let judgement = fit.and_then(|fit| self.judge_shape(code, fit)).or_else(|| {
+                    let could_use_tf32 = self.has_fast_tf32 && self.origin(code) == Origin::Fp32Product;
+                    could_use_tf32.then_some((Rule::UnusedTensorCores, TF32_SHARE))
+                });
+                if let Some((rule, share)) = judgement {
                     let saving_ns = alone_ns * (1.0 - share.max(SHORTEST_KERNEL_NS / duration_ns));
-                    self.claim_later(
-                        rule,
-                        piece(alone_ns, saving_ns, Subject::Kernel(operation.code, Some(fit))),
-                    );
+                    self.claim_later(rule, piece(alone_ns, saving_ns, Subject::Kernel(code, fit)));
                 }
             }
             (Class::Communication, _) => {

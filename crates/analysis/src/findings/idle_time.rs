@@ -14,6 +14,8 @@ use crate::sweep::Explained;
 
 /// What tracing adds to a migration, and at most to a launch call, of which it is about a third.
 pub const MOST_TRACING_COST_NS: i64 = 3_000;
+/// Without a tracer, a graph's launch call takes about this long. Tracing its nodes adds a microsecond or two for each.
+const GRAPH_LAUNCH_NS: i64 = 10_000;
 /// A call takes up to this long to notice that the GPU is done. Beyond it, it waits for something else.
 const LONGEST_WAKING_NS: i64 = 100_000;
 /// A launched operation that takes longer to start waits for something other than the GPU's scheduler.
@@ -37,6 +39,8 @@ pub struct IdleTime {
     lead: Option<Lead>,
     pub operations: u64,
     pub waits: u64,
+    /// When the last of them began. One wait can come before many gaps, as in a graph.
+    last_wait_ns: Option<i64>,
     pub frees: u64,
     /// The host's time just before loading modules at start-up, which is compiling if it happens again and again.
     pub before_loads: Claim,
@@ -181,9 +185,11 @@ impl IdleTime {
         let Some(call) = gap.explained.gap.blocker else { return Ok(()) };
         let (rule, count) = match call.purpose {
             Purpose::Free => (Rule::AllocationInLoop, self.frees),
-            _ => (Rule::FrequentWaits, self.waits + 1),
+            _ => {
+                self.waits += u64::from(self.last_wait_ns.replace(call.start_ns) != Some(call.start_ns));
+                (Rule::FrequentWaits, self.waits)
+            }
         };
-        self.waits += u64::from(rule == Rule::FrequentWaits);
         if gap.explained.phase != Some(Phase::Steady) && count < LEAST_REPEATS {
             return Ok(());
         }
@@ -230,7 +236,10 @@ impl IdleTime {
         claims: &mut Claims,
     ) -> Result<()> {
         let ([previous, next], phase, facts) = (sides, explained.phase, explained.gap);
-        let tracing_ns = MOST_TRACING_COST_NS.min(facts.launch_call_ns / 3);
+        let mut tracing_ns = MOST_TRACING_COST_NS.min(facts.launch_call_ns / 3);
+        if next.is_in_graph {
+            tracing_ns = tracing_ns.max(facts.launch_call_ns - GRAPH_LAUNCH_NS);
+        }
         let gap = &mut Unclaimed { causes: facts.causes, tracing_ns, explained };
         if facts.causes[Cause::Context] + facts.causes[Cause::Module] > 0 || previous.context != next.context
         {
@@ -241,8 +250,13 @@ impl IdleTime {
             gap.give_call(&mut claims[Rule::ExposedCommunication], Cause::Mpi, mpi_ns)?;
         }
         self.frees += u64::from(facts.has_free);
-        // Until something has been freed, the program may only be setting up.
-        if facts.causes[Cause::Allocation] > 0 && (phase == Some(Phase::Steady) || self.frees > 0) {
+        // Until something has been freed, the program may only be setting up. Beside a loop, that takes a habit of it.
+        let least_frees = match phase {
+            Some(Phase::Steady) => 0,
+            Some(_) => LEAST_REPEATS,
+            None => 1,
+        };
+        if facts.causes[Cause::Allocation] > 0 && self.frees >= least_frees {
             let allocation_ns = gap.take_all(&[Cause::Allocation]);
             gap.give_call(&mut claims[Rule::AllocationInLoop], Cause::Allocation, allocation_ns)?;
         }

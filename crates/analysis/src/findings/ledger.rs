@@ -55,11 +55,12 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn new(view: &'a View, lane: Lane<'a>, has_one_gpu: bool) -> Result<Self> {
+        let gpu = lane.gpu()?;
         Ok(Self {
             view,
             lane,
             claims: Claims::default(),
-            busy: BusyTime::new(view, PinnedRate::of(view, lane, &lane.gpu()?)?),
+            busy: BusyTime::new(view, PinnedRate::of(view, lane, &gpu)?, &gpu),
             idle: IdleTime::new(has_one_gpu),
             streams: Streams::of(lane)?,
             migrated: Migrated::of(view, lane)?,

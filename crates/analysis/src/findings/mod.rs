@@ -43,6 +43,7 @@ pub enum Rule {
     ExposedCommunication,
     StragglerRank,
     HostWork,
+    UnusedTensorCores,
     // These need hardware counters: see `counters::faults`.
     UncoalescedAccess,
     BankConflicts,
@@ -60,7 +61,7 @@ pub enum Rule {
 
 impl Rule {
     /// Those that judge a timeline.
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 18] = [
         Self::LaunchBound,
         Self::FrequentWaits,
         Self::PageableCopies,
@@ -78,6 +79,7 @@ impl Rule {
         Self::ExposedCommunication,
         Self::StragglerRank,
         Self::HostWork,
+        Self::UnusedTensorCores,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -99,6 +101,7 @@ impl Rule {
             Self::ExposedCommunication => "exposed_communication",
             Self::StragglerRank => "straggler_rank",
             Self::HostWork => "host_work",
+            Self::UnusedTensorCores => "unused_tensor_cores",
             Self::UncoalescedAccess => "uncoalesced_access",
             Self::BankConflicts => "bank_conflicts",
             Self::RegisterSpills => "register_spills",

@@ -234,7 +234,8 @@ fn of_host(
             };
             (
                 format!(
-                    "Loading or compiling kernels kept the GPU waiting for {idle}{place}{in_call}.{steady}"
+                    "Loading or compiling kernels kept the GPU waiting for {idle}{place}{}.{steady}",
+                    culprit.aside("in or just before ")
                 ),
                 "Build for this GPU's architecture, load each module once, and keep the JIT caches between runs \
                  (CUDA_CACHE_PATH, TRITON_CACHE_DIR). CUDA_MODULE_LOADING=EAGER moves lazy loads to the start.",
@@ -283,6 +284,15 @@ fn of_gpu(ledger: &Ledger, rule: Rule, culprit: &Culprit, place: &str) -> (Strin
                  cudaStreamNonBlocking, or build with --default-stream per-thread.",
             )
         }
+        Rule::UnusedTensorCores => (
+            format!(
+                "{} multiplied FP32 matrices without the tensor cores, for {took}{}.",
+                units::counted(claim.count, "launch", "launches"),
+                culprit.aside("in "),
+            ),
+            "If 10 bits of mantissa will do for the inputs, allow TF32: torch.set_float32_matmul_precision(\"high\"), \
+             or CUBLAS_TF32_TENSOR_OP_MATH in cuBLAS. BF16 is faster still.",
+        ),
         Rule::UnifiedThrashing => {
             let moved = ledger.migrated;
             (
@@ -336,7 +346,7 @@ pub fn finding(ledger: &Ledger, rule: Rule, calls: &CallNames, span_ns: i64) -> 
         PageableCopies | SmallCopies | CopyOverlap | RepeatedCopies => {
             owned(of_copies(ledger, rule, &culprit, &inside(claim)))
         }
-        DefaultStream | UnifiedThrashing | ExposedCommunication => {
+        DefaultStream | UnifiedThrashing | ExposedCommunication | UnusedTensorCores => {
             owned(of_gpu(ledger, rule, &culprit, &inside(claim)))
         }
         _ => owned(of_host(ledger, rule, &culprit, &inside(claim), span_ns)),

@@ -132,3 +132,31 @@ fn idle_time_without_a_visible_cause_is_not_called_healthy_in_silence() {
     let report = run(&mut bench.gpuscope("report run")).exits(0).stdout;
     assert!(report.contains("For 49% of its span the GPU was idle for no cause"), "{report}");
 }
+
+#[test]
+fn a_graph_launch_that_tracing_slowed_is_not_the_programs_fault() {
+    let bench = Bench::with_program(|machine| {
+        for _ in 0..50 {
+            machine.launch_graph_taking(MS, "node", 600, 8 * US);
+            machine.wait();
+        }
+    });
+    assert_eq!(bench.rules(), NOTHING);
+}
+
+#[test]
+fn a_pool_that_fills_before_the_loop_is_no_allocation_in_it() {
+    let bench = Bench::with_program(|machine| {
+        machine.launch("first", MS);
+        machine.blocking_call("cudaFree", 20 * US);
+        for _ in 0..5 {
+            machine.call("cudaMalloc", 30 * MS);
+            machine.launch("fill", 20 * US);
+        }
+        for _ in 0..50 {
+            ["a", "b", "c"].into_iter().for_each(|name| machine.launch(name, MS));
+        }
+        machine.wait();
+    });
+    assert_eq!(bench.rules(), NOTHING);
+}

@@ -183,7 +183,10 @@ impl Machine {
     }
 
     pub fn launch_graph(&mut self, name: &str, nodes: usize, node_ns: i64) {
-        let call_ns = self.launch_call_ns();
+        self.launch_graph_taking(self.launch_call_ns(), name, nodes, node_ns);
+    }
+
+    pub fn launch_graph_taking(&mut self, call_ns: i64, name: &str, nodes: usize, node_ns: i64) {
         (0..nodes).for_each(|_| self.place_kernel(name, grid(SMS), call_ns, node_ns).graph = Some(1));
         self.call("cudaGraphLaunch", call_ns);
     }

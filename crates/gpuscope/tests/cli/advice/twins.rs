@@ -59,6 +59,32 @@ fn waits_that_keep_the_host_from_running_ahead() {
 }
 
 #[test]
+fn matrix_products_without_the_tensor_cores() {
+    check("unused_tensor_cores", "all in ampere_sgemm_128x64_nn", |machine, is_fixed| {
+        repeat(machine, 100, |machine, _| match is_fixed {
+            true => machine.launch("cutlass_80_tensorop_s1688gemm_128x64", 100 * US),
+            false => machine.launch("ampere_sgemm_128x64_nn", 300 * US),
+        })
+    });
+}
+
+#[test]
+fn a_wait_counts_once_however_many_gaps_it_spans() {
+    let bench = Bench::with_program(|machine| {
+        repeat(machine, 100, |machine, _| {
+            machine.compute(100 * US);
+            machine.launch_graph("node", 5, 100 * US);
+            let first = machine.kernels.len() - 5;
+            machine.kernels[first..].iter_mut().for_each(|node| node.work.duration_ns = Some(80 * US));
+            machine.wait();
+        })
+    });
+    let findings = bench.table("findings");
+    let waits = findings.iter().find(|row| row["rule"] == "frequent_waits");
+    assert!(waits.unwrap()["evidence"].as_str().unwrap().contains("the GPU 100 times"), "{findings:#?}");
+}
+
+#[test]
 fn reading_a_value_in_each_step() {
     check("frequent_waits", "cudaMemcpy", |machine, is_fixed| {
         repeat(machine, 100, |machine, _| {
