@@ -9,8 +9,8 @@ mpi: $(addprefix $(BUILD)/,axpy_mpi jacobi ranks)
 
 $(BUILD)/zoo: zoo.cu check.h | $(BUILD)
 	$(NVCC) $(FLAGS) -rdc=true $< -o $@ -lcuda -lcudadevrt
-$(BUILD)/faults: faults.cu check.h | $(BUILD)
-	$(NVCC) $(FLAGS) $< -o $@ -lcuda
+$(BUILD)/faults $(BUILD)/edges: $(BUILD)/%: %.cu check.h | $(BUILD)
+	$(NVCC) $(FLAGS) $< -o $@ -lcuda -ldl
 $(BUILD)/axpy_mpi: axpy_mpi.cu check.h | $(BUILD)
 	$(NVCC) -arch=$(ARCH) -g -G -ccbin mpicxx $< -o $@
 $(BUILD)/jacobi: jacobi.f90 | $(BUILD)

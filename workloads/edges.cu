@@ -1,5 +1,6 @@
 // Corners of tracing that zoo leaves out. README.md lists the answers.
 // usage: edges CASE
+#include <cuda.h>
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -229,6 +230,24 @@ static void illegal_address() {
   CHECK(cudaDeviceSynchronize());
 }
 
+// Between two contexts of one GPU, which is all that a machine with one can show of peers.
+static void peer_copy() {
+  const size_t size = 3 << 20;
+  CUcontext first, second;
+  CUdeviceptr from, to;
+  before<<<1, 1>>>();
+  CHECK(cuCtxGetCurrent(&first));
+  CHECK(cuMemAlloc(&from, size));
+#if CUDA_VERSION >= 13000
+  CHECK(cuCtxCreate(&second, nullptr, 0, 0));
+#else
+  CHECK(cuCtxCreate(&second, 0, 0));
+#endif
+  CHECK(cuMemAlloc(&to, size));
+  CHECK(cuMemcpyPeer(to, second, from, first, size));
+  CHECK(cuCtxSynchronize());
+}
+
 static void conditional_graph() {
   cudaStream_t stream = new_stream();
   cudaGraph_t graph;
@@ -266,6 +285,7 @@ int main(int argc, char **argv) {
   else if (name == "rival") rival();
   else if (name == "backlog") backlog();
   else if (name == "fault") illegal_address();
+  else if (name == "peer") peer_copy();
   else if (name == "conditional") conditional_graph();
   else return 2;
   puts("edges: done");

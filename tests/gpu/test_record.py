@@ -181,6 +181,10 @@ class Endings(Case):
         self.assertEqual(self.counts(), {"before": 1, "fault": 1}, self.stderr)
         self.assertIn("illegal memory access", self.table("diagnostics", "code")["gpu_fault"]["message"])
 
+    def test_a_copy_between_contexts_is_recorded(self):
+        self.record(EDGES, "peer")
+        self.assertEqual([(row["count"], row["bytes"]) for row in self.table("copies")], [(1, 3 << 20)])
+
     def test_a_rival_that_takes_the_buffers_is_noticed(self):
         self.record(EDGES, "rival")
         self.assertEqual(self.counts(), {"before": 1})

@@ -199,6 +199,7 @@ unsafe fn on_call(tracer: &Tracer, purpose: Purpose, call: &CallData) {
         Purpose::CreateContext { primary } => {
             // Retaining a primary context that exists creates none.
             if let Some(context) = NEW_CONTEXT.take() {
+                buffers::without_records(|| tracer.count_context());
                 let start_ns = CALL_START_NS.get();
                 process.log.append(&Event::ContextCost {
                     context,

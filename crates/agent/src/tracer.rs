@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use gpuscope_nvidia::calls::{self, Api, Role};
 use gpuscope_nvidia::cupti::{self, Cupti, attribute};
@@ -20,13 +20,15 @@ use crate::profile::threads::Adoption;
 use crate::structure::Graphs;
 
 /// The kinds that a window switches, each with its name for the user.
-const GPU_WORK: [(u32, &str); 5] = [
+const GPU_WORK: [(u32, &str); 4] = [
     (kind::KERNEL, "kernels"),
     (kind::COPY, "copies"),
-    (kind::PEER_COPY, "copies between GPUs"),
     (kind::MEMSET, "memsets"),
     (kind::ALLOCATION, "allocations"),
 ];
+
+/// Asking for these slows each node of a graph by a sixth, so that waits until there can be one.
+const PEER_COPIES: (u32, &str) = (kind::PEER_COPY, "copies between GPUs");
 
 /// CUDA 12.5. Before 12.4 Update 1, tracing a graph whole could crash the program.
 const FIRST_VERSION_FOR_WHOLE_GRAPHS: u32 = 23;
@@ -41,6 +43,9 @@ pub struct Tracer {
     pub graphs: Option<Graphs>,
     pub profiler: Option<Profiler>,
     whole_graphs: bool,
+    /// Of the machine, whichever of them the process sees: it can map another's memory.
+    has_one_gpu: bool,
+    context_count: AtomicU32,
     is_tracing_gpu_work: AtomicBool,
     has_traced_gpu_work: AtomicBool,
     is_off: AtomicBool,
@@ -141,6 +146,8 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         graphs,
         profiler,
         whole_graphs,
+        has_one_gpu: std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|gpus| gpus.count() == 1),
+        context_count: AtomicU32::new(0),
         is_tracing_gpu_work,
         has_traced_gpu_work,
         is_off,
@@ -202,16 +209,27 @@ impl Tracer {
     /// Takes microseconds, and work in flight still gets its times.
     pub fn trace_gpu_work(&self, on: bool) {
         let on = on && self.profiler.as_ref().is_none_or(Profiler::is_refused);
-        if self.is_off() || self.is_tracing_gpu_work.swap(on, Ordering::Relaxed) == on {
+        if self.is_off() || self.is_tracing_gpu_work.swap(on, Ordering::SeqCst) == on {
             return;
         }
         let is_first = !self.has_traced_gpu_work.swap(true, Ordering::Relaxed);
         let whole_graphs = self.whole_graphs.then_some((kind::GRAPH, "whole graphs"));
-        for (kind, feature) in GPU_WORK.into_iter().chain(whole_graphs) {
+        let has_peers = !self.has_one_gpu || self.context_count.load(Ordering::SeqCst) > 1;
+        for (kind, feature) in
+            GPU_WORK.into_iter().chain(has_peers.then_some(PEER_COPIES)).chain(whole_graphs)
+        {
             let outcome = self.cupti.trace_kind(kind, on);
             if is_first {
                 self.note_if_unavailable(feature, outcome);
             }
+        }
+    }
+
+    /// As the call that made a context returns. Two contexts of one GPU are peers too.
+    pub fn count_context(&self) {
+        let is_second = self.context_count.fetch_add(1, Ordering::SeqCst) == 1;
+        if is_second && self.has_one_gpu && self.is_tracing_gpu_work.load(Ordering::SeqCst) {
+            self.note_if_unavailable(PEER_COPIES.1, self.cupti.trace_kind(PEER_COPIES.0, true));
         }
     }
 

@@ -61,8 +61,9 @@ pub struct Files {
 
 fn is_ignored(path: &[u8]) -> bool {
     let is_in = |folder: &&str| path.starts_with(folder.as_bytes());
-    // Python reads thousands of these as it starts.
-    let is_module = path.ends_with(b".pyc");
+    // Python reads thousands of these as it starts. It writes them with a number at the end, and renames them.
+    let digit_count = path.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    let is_module = path.ends_with(b".pyc") || path[..path.len() - digit_count].ends_with(b".pyc.");
     is_module || !path.starts_with(b"/") || KERNELS_FOLDERS.iter().chain(&SYSTEMS_FOLDERS).any(is_in)
 }
 

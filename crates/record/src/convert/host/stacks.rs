@@ -18,9 +18,11 @@ use crate::symbols::{Binary, Lack, Line, python};
 
 /// Above the agent's own limit.
 const MAX_DEPTH: usize = 1024;
-/// A module's lack of symbols is told from this share of a process's samples, and if it lacks only lines, from so many.
+/// A module's lack of symbols is told from this share of a process's samples, and from so many. A compiler that ran
+/// for a moment is no news.
 const LEAST_TOLD_SHARE: f64 = 0.1;
 const LEAST_SAMPLES_FOR_LINES: u64 = 50;
+const LEAST_SAMPLES_FOR_NAMES: u64 = 20;
 /// Stands for Python's import machinery, so that its time falls on the line that imports.
 const IMPORT: &str = "[import]";
 
@@ -218,7 +220,8 @@ impl Stacks {
     pub fn missing_symbols(&self) -> impl Iterator<Item = Diagnostic> {
         let is_told = |&(&(_, lack), &samples): &(&(Text, Lack), &u64)| {
             samples as f64 >= self.sample_count as f64 * LEAST_TOLD_SHARE
-                && samples >= if lack == Lack::Lines { LEAST_SAMPLES_FOR_LINES } else { 3 }
+                && samples
+                    >= if lack == Lack::Lines { LEAST_SAMPLES_FOR_LINES } else { LEAST_SAMPLES_FOR_NAMES }
         };
         self.samples_by_lack.iter().filter(is_told).map(|((module, lack), &samples)| {
             let (fact, advice) = match lack {
