@@ -8,6 +8,7 @@ import csv
 import json
 import os
 import shutil
+import statistics
 import sys
 import tempfile
 from collections import Counter
@@ -15,10 +16,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from measuring import WATCH, Figures, compare, measure, output_of, take_turns
+from turns import step_times_us
 
 HERE = Path(__file__).resolve().parent
 SOURCES = HERE.parent / "workloads"
 NSYS_FLAGS = ["-s", "none", "--cpuctxsw", "none", "--cuda-graph-trace", "node"]
+# A process can be 3% faster or slower than its twin for as long as it lives.
+TRAIN_COPIES = 5
 
 
 class Tools:
@@ -33,9 +37,7 @@ class Tools:
         ]
         source = str(HERE / "bare_cupti.cpp")
         output_of(["g++", "-O2", "-shared", "-fPIC", source, *flags, "-lcupti", "-o", f"{scratch}/bare.so"])
-
-    def bare_cupti(self, command: list[str]) -> Figures:
-        return measure(["env", f"CUDA_INJECTION64_PATH={self.scratch}/bare.so", *command])
+        self.bare_cupti = ["env", f"CUDA_INJECTION64_PATH={scratch}/bare.so"]
 
     def record(self, command: list[str], *flags: str) -> Figures:
         shutil.rmtree(self.recording, ignore_errors=True)
@@ -73,7 +75,7 @@ def storm(tools: Tools, rounds: int) -> None:
         rounds,
         {
             "alone": lambda: measure(command),
-            "bare CUPTI": lambda: tools.bare_cupti(command),
+            "bare CUPTI": lambda: measure([*tools.bare_cupti, *command]),
             "gpuscope": lambda: tools.record(command),
             "nsys": lambda: tools.nsys_to_report(command),
         },
@@ -106,25 +108,28 @@ def soak(tools: Tools, rounds: int) -> None:
 
 
 def train(tools: Tools, rounds: int) -> None:
-    command = [*WATCH, sys.executable, str(SOURCES / "train.py")]
-    # An installation without compiled modules would compile PyTorch at each start.
-    os.environ.update(PYTHONPYCACHEPREFIX=str(tools.scratch / "python"), PYTHONDONTWRITEBYTECODE="")
-    output_of(command)
-    found = take_turns(
-        rounds,
-        {
-            "alone": lambda: measure(command),
-            "gpuscope": lambda: tools.record(command),
-            "without host": lambda: tools.record(command, "--without", "host"),
-            "nsys": lambda: tools.nsys_profile(command),
-            "torch.profiler": lambda: measure([*command, "torch-profiler"]),
-        },
-    )
-    added_us = {
-        name: figures["us_per_step"] - found["alone"]["us_per_step"] for name, figures in found.items()
-    }
+    command = [sys.executable, str(SOURCES / "train.py")]
+    commands: list[tuple[str, list[str]]] = []
+    for copy in range(TRAIN_COPIES):
+        output = f"{tools.scratch}/train-{copy}"
+        record = [tools.gpuscope, "record", "-q", "-o"]
+        commands += [
+            ("alone", command),
+            ("bare CUPTI", [*tools.bare_cupti, *command]),
+            ("gpuscope", [*record, output, "--", *command]),
+            ("without host", [*record, f"{output}-gpu", "--without", "host", "--", *command]),
+            ("nsys", [tools.nsys, "profile", "-t", "cuda,nvtx", *NSYS_FLAGS, "-o", output, *command]),
+            ("torch.profiler", [*command, "torch-profiler"]),
+        ]
+    step_us = {}
+    for name, copies in step_times_us(commands, 2 * rounds, tools.scratch).items():
+        medians_us = [round(statistics.median(turns)) for turns in copies]
+        print(f"  {name:16}", *medians_us, flush=True)
+        step_us[name] = statistics.median(medians_us)
+    added_us = {name: us - step_us["alone"] for name, us in step_us.items()}
     compare("us added to a step, to nsys", added_us["gpuscope"], added_us["nsys"], "at most 1/3")
     compare("the same without the host's side", added_us["without host"], added_us["nsys"], "none")
+    compare("the same for bare CUPTI", added_us["bare CUPTI"], added_us["nsys"], "none")
     compare(
         "us added to a step, to torch.profiler", added_us["gpuscope"], added_us["torch.profiler"], "below 1"
     )
@@ -162,6 +167,9 @@ def main() -> None:
     )
     print(f"{len(os.sched_getaffinity(0))} cores; {output_of([arguments.nsys, '--version']).strip()}")
     with tempfile.TemporaryDirectory() as scratch:
+        # An installation without compiled modules would compile PyTorch at each start.
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", f"{scratch}/python")
+        os.environ["PYTHONDONTWRITEBYTECODE"] = ""
         tools = Tools(arguments.gpuscope, arguments.nsys, Path(scratch))
         for name in arguments.parts or parts:
             print(f"\n{name}")
