@@ -24,6 +24,7 @@ from measuring import Figures, compare, measure, take_turns
 STEADY = Path(__file__).resolve().parents[1] / "workloads" / "steady.py"
 ROWS, COLUMNS = 40, 120
 WARM_UP_S = 3
+USUAL_INTERVAL_S, SHORT_INTERVAL_S = 2, 0.25
 QUERIES = {
     "usual fields": "--query-gpu=index,name,memory.used,utilization.gpu,temperature.gpu,power.draw",
     "processes": "--query-compute-apps=pid,process_name,used_memory",
@@ -114,21 +115,24 @@ def footprints(job: Job, screens: dict[str, list[str]], seconds: float) -> None:
         compare("top, resident MB", found["top"]["resident_mb"], found["nvitop"]["resident_mb"], "under 1")
 
 
-def slowdown(job: Job, load: str, top: Sequence[str], rounds: int, seconds: float) -> None:
-    """Stops and continues one `top`, so that each watched stretch lies between two that are not."""
-    with on_terminal(top) as pid:
+def slowdown(job: Job, load: str, top: Sequence[str], rounds: int) -> None:
+    """Stops and continues one `top`, so that each watched stretch lies between two that are not.
+
+    It reads more often than usual, which lifts its effect out of the job's own noise.
+    """
+    with on_terminal([*top, "--interval", f"{1000 * SHORT_INTERVAL_S:.0f}ms"]) as pid:
 
         def stretch(is_watched: bool) -> int:
             os.kill(pid, signal.SIGCONT if is_watched else signal.SIGSTOP)
-            return job.step_ns(seconds)
+            return job.step_ns(SHORT_INTERVAL_S)
 
-        job.step_ns(seconds)
         steps_ns = [stretch(turn % 2 == 1) for turn in range(2 * rounds + 1)]
     alone, watched = steps_ns[::2], steps_ns[1::2]
     changes = [100 * (2 * ns / (alone[turn] + alone[turn + 1]) - 1) for turn, ns in enumerate(watched)]
     error = statistics.stdev(changes) / len(changes) ** 0.5
-    mean = statistics.mean(changes)
-    print(f"top slows {load} by {mean:+.2f}%, standard error {error:.2f} (target: under 0.5%)")
+    mean, share = statistics.mean(changes), SHORT_INTERVAL_S / USUAL_INTERVAL_S
+    print(f"every {SHORT_INTERVAL_S} s, top slows {load} by {mean:+.2f}%, standard error {error:.2f}")
+    print(f"  so every {USUAL_INTERVAL_S} s by {mean * share:+.2f}% +- {error * share:.2f} (target: under 0.5%)")
 
 
 def main() -> None:
@@ -147,7 +151,7 @@ def main() -> None:
             if load == "products":
                 queries(arguments.gpuscope, arguments.rounds)
                 footprints(job, screens, arguments.seconds)
-            slowdown(job, load, screens["top"], max(arguments.rounds, 2), seconds=2)
+            slowdown(job, load, screens["top"], 8 * arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -238,11 +238,7 @@ static void peer_copy() {
   before<<<1, 1>>>();
   CHECK(cuCtxGetCurrent(&first));
   CHECK(cuMemAlloc(&from, size));
-#if CUDA_VERSION >= 13000
   CHECK(cuCtxCreate(&second, nullptr, 0, 0));
-#else
-  CHECK(cuCtxCreate(&second, 0, 0));
-#endif
   CHECK(cuMemAlloc(&to, size));
   CHECK(cuMemcpyPeer(to, second, from, first, size));
   CHECK(cuCtxSynchronize());

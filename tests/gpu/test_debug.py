@@ -46,6 +46,8 @@ class Kernel(unittest.TestCase):
         (self.folder / "steps.mdb").write_text(script)
         done = subprocess.run(
             [
+                # SIGTERM makes it print the stacks.
+                *["timeout", "--foreground", str(TIMEOUT_S)],
                 GPUSCOPE,
                 "debug",
                 "-b",
@@ -61,7 +63,7 @@ class Kernel(unittest.TestCase):
             env=os.environ | {f"OMPI_{name}": "1" for name in OPEN_MPI},
             capture_output=True,
             text=True,
-            timeout=TIMEOUT_S,
+            timeout=2 * TIMEOUT_S,
             check=False,
         )
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
