@@ -94,6 +94,12 @@ class Kernel(unittest.TestCase):
         (stack,) = json.loads(subprocess.check_output([GPUSCOPE, "stacks", str(job.pid), "--format", "json"]))
         self.assertEqual((stack["frames"], stack["stuck"]), (["main", "cudaDeviceSynchronize"], "0"))
 
+    def test_looking_at_a_running_rank_loses_no_breakpoint(self):
+        script = "break axpy_mpi.cu:8\ncontinue &\n" + "wait 50ms\nwhere\n" * 40 + "wait 20s\nstatus\n"
+        said, _ = self.debug(script, "-n", "2", "--", AXPY)
+        for rank in "01":
+            self.assertRegex(said["status"][rank], "^stopped.*in axpy at axpy_mpi.cu:8")
+
     def test_two_ranks_stop_inside_axpy(self):
         folder, (said, stderr) = self.folder, self.debug(SCRIPT, "-n", "2", "--", AXPY)
         self.assertIn("y[i] += a * x[i];", said["list"]["0-1"])

@@ -13,11 +13,18 @@ pub fn adopt_orphans() {
     let _ = process::set_child_subreaper(Some(process::getpid()));
 }
 
-/// A field of `/proc/PID/status` that holds a pid.
-pub fn related_pid(pid: u32, field: &str) -> Option<u32> {
+/// Of `/proc/PID/status`, for a process or a thread.
+pub fn status_field(pid: u32, field: &str) -> Option<String> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
-    status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().parse().ok())
+    status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':').map(|value| value.trim().to_owned()))
+}
+
+/// Such a field that holds a pid.
+pub fn related_pid(pid: u32, field: &str) -> Option<u32> {
+    status_field(pid, field)?.parse().ok()
 }
 
 pub fn signal(pid: u32, signal: Signal) {

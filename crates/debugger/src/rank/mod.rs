@@ -8,6 +8,7 @@ mod guards;
 mod session;
 mod stdio;
 mod stops;
+mod turn;
 mod values;
 mod wires;
 

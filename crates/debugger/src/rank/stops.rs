@@ -84,8 +84,8 @@ pub fn unseen_ending(pid: u32) -> Option<(String, Option<u8>)> {
 
 fn has_live_thread(pid: u32) -> bool {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let mut statuses = threads.filter_map(|thread| std::fs::read(thread.path().join("status")).ok());
-    statuses.any(|status| memchr::memmem::find(&status, b"\nState:\tZ").is_none())
+    let ids = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
+    ids.filter_map(|id| descendants::status_field(id, "State")).any(|state| !state.starts_with('Z'))
 }
 
 /// How the program ended, and the status of a failure. `exit` is of `=thread-group-exited`.

@@ -37,6 +37,10 @@ pub struct StacksArguments {
     #[arg(long, value_name = "JOB[.STEP]", conflicts_with = "pids")]
     slurm_job: Option<SlurmJob>,
 
+    /// Only these ranks, such as 0,2-7
+    #[arg(long, value_name = "RANKS")]
+    rank: Option<RankSet>,
+
     /// How often to look at each rank
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=1000))]
     samples: u32,
@@ -95,7 +99,15 @@ impl Findings {
 
 /// Fails if a rank on this host gave no stack, unless it had ended.
 pub fn run(arguments: &StacksArguments) -> anyhow::Result<ExitCode> {
-    let job = Job::find(&arguments.pids, arguments.slurm_job.as_ref())?;
+    let mut job = Job::find(&arguments.pids, arguments.slurm_job.as_ref())?;
+    if let Some(wanted) = &arguments.rank {
+        let present: RankSet = job.ranks.keys().copied().collect();
+        job.ranks.retain(|&rank, _| wanted.contains(rank));
+        job.absent = job.absent.iter().filter(|&rank| wanted.contains(rank)).collect();
+        if job.ranks.is_empty() && !present.is_empty() {
+            anyhow::bail!("this host does not run {}.\nChoose among {present}.", wanted.labelled());
+        }
+    }
     let options = Options {
         sample_count: arguments.samples,
         duration: arguments.duration,

@@ -8,6 +8,7 @@ use crate::mi::{self, Value};
 use crate::protocol::{Answer, FromRank, Phase, Question, State};
 use crate::rank::frames::{self, Stack};
 use crate::rank::gdb::Halt;
+use crate::rank::turn::Turn;
 use crate::rank::{commands, gpu, guards, values};
 
 impl Session {
@@ -107,6 +108,7 @@ impl Session {
         }
         if commands::may_resume(&command) {
             self.guards.arm(&mut self.gdb)?;
+            self.turn = self.turn.take().or_else(|| (self.family == Family::Cuda).then(Turn::take)?);
         }
         if !command.contains('\n') {
             return self.gdb.console(&command);

@@ -10,6 +10,7 @@ use gpuscope_spool::machine;
 use self::running::Run;
 use super::gdb::{Gdb, Halt};
 use super::guards::Guards;
+use super::turn::Turn;
 use super::{Options, gpu};
 use crate::backend::Family;
 use crate::link::Link;
@@ -40,6 +41,7 @@ pub struct Session {
     guards: Guards,
     state: State,
     run: Option<Run>,
+    turn: Option<Turn>,
     has_sent_stop: bool,
     is_at_guard: bool,
     /// Commands about breakpoints that came during a step.
@@ -55,6 +57,7 @@ impl Session {
             guards: Guards::default(),
             state: State { host: machine::host_name(), gpu: gpu::visible_devices(), ..State::default() },
             run: None,
+            turn: None,
             has_sent_stop: false,
             is_at_guard: false,
             deferred: Vec::new(),

@@ -8,12 +8,14 @@ use crate::mi::Value;
 use crate::protocol::{Answer, FromRank, Phase, Question};
 use crate::rank::frames::{self, Stack};
 use crate::rank::gdb::{Halt, Reply};
-use crate::rank::{commands, gpu, stops};
+use crate::rank::{commands, gpu, stops, turn};
 
 /// What gdb prints while the program runs on is passed on after so much silence.
 const NOTE_DELAY: Duration = Duration::from_millis(200);
 /// If our signal has not stopped it by then, the other way is tried as well.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
+/// cuda-gdb loses a signal that meets one of its own.
+const RESEND_AFTER: Duration = Duration::from_secs(1);
 
 /// From a command that resumes the program until it has stopped for good.
 pub struct Run {
@@ -39,6 +41,7 @@ impl Session {
 
     pub(super) fn step(&mut self) -> Result<(), Halt> {
         let is_interrupt_asked = std::mem::take(&mut self.gdb.wires.is_interrupt_asked);
+        self.turn.take_if(|turn| self.run.is_none() || turn.is_over(self.gdb.pid));
         let Some(run) = &mut self.run else {
             return match self.gdb.wires.questions.pop_front() {
                 Some((id, question)) => self.answer(id, &question),
@@ -65,10 +68,12 @@ impl Session {
             let refused: Vec<_> = questions.iter().filter(|asked| !can_wait(asked)).cloned().collect();
             questions.retain(can_wait);
             wants_stop |= !questions.is_empty() && !run.is_interrupted;
-            if wants_stop && run.stop_sent_at.is_none() {
+            let is_cuda = self.family == Family::Cuda;
+            if wants_stop && run.stop_sent_at.is_none_or(|sent| is_cuda && sent.elapsed() > RESEND_AFTER) {
                 run.stop_sent_at = Some(Instant::now());
-                // cuda-gdb moves the focus into a running kernel only for SIGINT.
-                if self.family == Family::Cuda || !self.gdb.stop_program() {
+                // cuda-gdb moves the focus into a running kernel only for SIGINT. It then overlooks the kernel's
+                // breakpoints, so that will not do for a pause.
+                if is_cuda && run.is_interrupted || !self.gdb.stop_program() {
                     self.gdb.interrupt();
                 }
             }
@@ -85,7 +90,13 @@ impl Session {
         }
         self.gdb.wires.questions = questions;
         self.pass_notes_on()?;
-        match self.gdb.listen(self.gdb.heard.has_text().then_some(NOTE_DELAY))? {
+        let is_timed =
+            self.gdb.heard.has_text() || self.run.as_ref().is_some_and(|run| run.stop_sent_at.is_some());
+        match self.gdb.listen(if self.turn.is_some() {
+            Some(turn::POLL)
+        } else {
+            is_timed.then_some(NOTE_DELAY)
+        })? {
             Some(stack) => self.settle(stack),
             None => Ok(()),
         }
@@ -135,7 +146,11 @@ impl Session {
         let (cause, report);
         self.state.failure = stops::crash(&stop);
         self.is_at_guard = false;
-        if let Some(run) = run.filter(|_| is_ours) {
+        let is_pause = is_ours && run.as_ref().is_some_and(|run| !run.is_interrupted);
+        if is_pause && gpu::focus_on_breakpoint(&mut self.gdb, self.family)? {
+            stack = self.stack()?.unwrap_or_default();
+            (cause, report) = ("breakpoint".to_owned(), format!("Found at a breakpoint {}", stack.place()));
+        } else if let Some(run) = run.filter(|_| is_ours) {
             // Any thread may have taken the signal.
             if stop.text("thread-id") != Some("1")
                 && !gpu::is_on_gpu(&stop)

@@ -39,6 +39,7 @@ fn the_rank_is_the_program_and_not_its_wrappers() {
         &["ranks", "frames"],
         json!([["0", ["main", "MPI_Barrier"]], ["1", ["main", "MPI_Recv"]]]),
     );
+    job.comes_to("--rank 1", &["ranks", "frames"], json!([["1", ["main", "MPI_Recv"]]]));
 }
 
 #[test]
