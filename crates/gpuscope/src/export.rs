@@ -10,6 +10,7 @@ use gpuscope_formats::export::{self, StackChoice, Written};
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
 use gpuscope_model::host::Sample;
+use gpuscope_model::measures::Metric;
 use gpuscope_model::units::{self, parse_duration_ns};
 
 use crate::output::Output;
@@ -128,7 +129,11 @@ pub fn run(mut arguments: ExportArguments) -> anyhow::Result<ExitCode> {
         let has_gpu_work = view.recording.parts.iter().any(job::has_gpu_work);
         let stacks = StackChoice { with_python: python, is_cpu_only: cpu || has_samples && !has_gpu_work };
         let written = output.write(stdout, |out| write(view, format, stacks, out))?;
-        if written.untimed > 0 {
+        if written.untimed > 0 && view.parts().any(|part| part.row_count::<Metric>() > 0) {
+            crate::tell(
+                "a profile has no timeline. For its counters, run: gpuscope report RUN --table metrics --format csv",
+            );
+        } else if written.untimed > 0 {
             let operations = units::counted(written.untimed, "GPU operation has", "GPU operations have");
             crate::tell(&format!("left out: {operations} no times. `gpuscope order` lists such work last."));
         }

@@ -73,3 +73,10 @@ fn a_profile_without_a_gpu_gives_the_cause() {
     let ran = run(&mut bench.gpuscope("profile -o run -- true")).exits(0).says("no GPU can be used on");
     assert!(!ran.stderr.contains("--table shapes"), "{}", ran.stderr);
 }
+
+#[test]
+fn the_export_of_a_profile_points_to_its_counters() {
+    run(&mut Bench::with_profiles().gpuscope("export kernels --to chrome -o -"))
+        .exits(0)
+        .says("--table metrics");
+}

@@ -1,5 +1,6 @@
 //! Builds the index on a few threads.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -12,7 +13,7 @@ use gpuscope_store::{Part, threads};
 
 use super::file::IndexFile;
 use super::layers::{self, Source};
-use super::tracks::{Owner, Shared, Writer, WrittenTrack};
+use super::tracks::{Layer, Owner, Shared, Writer, WrittenTrack};
 use super::work::add_gpu_work;
 use super::{Contents, DescribeLaunch, Process, Progress, Row, Track};
 
@@ -57,9 +58,19 @@ fn run_all(tasks: &[Task], shared: &Shared) -> anyhow::Result<Vec<WrittenTrack>>
 /// Numbers the rows in the order of the page, so that a link finds its row in any index of the same recording.
 pub fn arrange(shared: Shared, processes: Vec<Process>, mut written: Vec<WrittenTrack>) -> Contents {
     let (names, mut tracks, mut rows) = (shared.names.into_list(), Vec::new(), Vec::new());
-    written.sort_by_cached_key(|(key, _)| match key.owner {
-        Owner::Counter(name) => (key.process, Some(names[name as usize].label.clone()), *key),
-        _ => (key.process, None, *key),
+    // A library's pool of threads would else hide one that was started later and launches kernels.
+    let callers: HashSet<_> = written
+        .iter()
+        .filter(|(key, _)| key.layer != Layer::Samples)
+        .map(|(key, _)| (key.process, key.owner))
+        .collect();
+    written.sort_by_cached_key(|(key, _)| {
+        let counter = if let Owner::Counter(name) = key.owner {
+            Some(names[name as usize].label.clone())
+        } else {
+            None
+        };
+        (key.process, counter, !callers.contains(&(key.process, key.owner)), *key)
     });
     for (key, chunks_by_row) in written {
         let (first_row, track) = (rows.len(), tracks.len());

@@ -145,3 +145,13 @@ fn a_cached_index_is_used_again_unless_it_is_cut() {
     fs::write(cache.path("timeline"), &bytes[..bytes.len() - 40]).unwrap();
     assert_eq!(start_ns(3), 3);
 }
+
+#[test]
+fn threads_that_only_have_samples_follow_the_others() {
+    let (file, done) = (IndexFile::new(tempfile::tempfile()).unwrap(), AtomicU64::new(0));
+    let keys = [(1, Layer::Calls), (3, Layer::Calls), (3, Layer::Samples), (2, Layer::Samples)]
+        .map(|(thread, layer)| TrackKey { owner: Owner::Thread(thread), layer, ..TRACK });
+    let written = keys.iter().rev().map(|&key| (key, Vec::new())).collect();
+    let contents = build::arrange(Shared::new(&file, &done), vec![Process::default()], written);
+    assert_eq!(Vec::from_iter(contents.tracks.iter().map(|track| track.key)), keys);
+}

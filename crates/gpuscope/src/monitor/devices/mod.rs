@@ -73,6 +73,11 @@ pub fn run(arguments: &DevicesArguments) -> anyhow::Result<ExitCode> {
     });
     let visible = view.as_deref().unwrap_or_default();
     match &snapshot.failure {
+        Some(_) if visible.is_empty() && !patience.look_once(Some(Vendor::Amd), &[]).gpus.is_empty() => {
+            anyhow::bail!(
+                "`devices` is about CUDA, and this machine's GPUs are AMD's.\nList them with: gpuscope query -L"
+            )
+        }
         Some(failure) if visible.is_empty() => return Err(failure.clone().into()),
         Some(failure) => crate::tell(&format!("only CUDA's side is known. {failure}")),
         None => {}

@@ -179,3 +179,9 @@ fn the_link_is_that_of_a_cards_own_switch_to_the_host() {
         .rows("query --vendor amd --query-gpu=pcie.link.gen.current,pcie.link.width.current");
     assert_eq!(columns(&rows, &["pcie.link.gen.current", "pcie.link.width.current"]), json!([[3, 4]]));
 }
+
+#[test]
+fn devices_does_not_advise_a_driver_of_nvidias() {
+    let Some(()) = lacks_real_driver() else { return };
+    with_card(Machine::without_driver()).run("devices").exits(1).says("GPUs are AMD's");
+}
