@@ -132,7 +132,9 @@ def slowdown(job: Job, load: str, top: Sequence[str], rounds: int) -> None:
     error = statistics.stdev(changes) / len(changes) ** 0.5
     mean, share = statistics.mean(changes), SHORT_INTERVAL_S / USUAL_INTERVAL_S
     print(f"every {SHORT_INTERVAL_S} s, top slows {load} by {mean:+.2f}%, standard error {error:.2f}")
-    print(f"  so every {USUAL_INTERVAL_S} s by {mean * share:+.2f}% +- {error * share:.2f} (target: under 0.5%)")
+    print(
+        f"  so every {USUAL_INTERVAL_S} s by {mean * share:+.2f}% +- {error * share:.2f} (target: under 0.5%)"
+    )
 
 
 def main() -> None:
