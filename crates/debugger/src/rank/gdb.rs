@@ -3,6 +3,7 @@
 //! It runs synchronously: while the program runs, gdb reads no command. So the answer to a command that is sent after
 //! `^running` proves that the program has stopped for good, and not just at a breakpoint whose commands continue.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -88,6 +89,8 @@ pub struct Gdb {
     pub pid: Option<u32>,
     /// gdb's id and the pid of each live process, oldest first. There are more if the user has it follow forks.
     processes: Vec<(String, Option<u32>)>,
+    /// The numbers of the user's own.
+    pub breakpoints: BTreeSet<String>,
     child: Child,
     input: ChildStdin,
     output: File,
@@ -118,6 +121,7 @@ impl Gdb {
             heard: Heard::default(),
             pid: None,
             processes: Vec::new(),
+            breakpoints: BTreeSet::new(),
             child,
             unread: Vec::new(),
             token: FIRST_TOKEN,
@@ -158,7 +162,11 @@ impl Gdb {
                     self.heard.exit = self.processes.is_empty().then_some(fields);
                 }
                 "thread-selected" => self.heard.selection = Some(fields),
+                "breakpoint-created" => {
+                    self.breakpoints.extend(fields.field("bkpt").text("number").map(str::to_owned))
+                }
                 "breakpoint-deleted" => {
+                    self.breakpoints.remove(fields.text("id")?);
                     self.heard.deleted_breakpoints.extend(fields.text("id").map(str::to_owned))
                 }
                 _ => {}

@@ -67,18 +67,6 @@ pub fn is_on_gpu(stop: &Value) -> bool {
     cuda_focus(stop).is_some() || stop.text("lane-id").is_some() || is_of_amd
 }
 
-/// Whether a kernel stands at a breakpoint that a pause has hidden. Resuming would step over it.
-pub fn focus_on_breakpoint(gdb: &mut Gdb, family: Family) -> Result<bool, Halt> {
-    static FIRST: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"Kernel (\d+)[\s*]+(\([\d,]+\)) +(\([\d,]+\))").unwrap());
-    if family != Family::Cuda {
-        return Ok(false);
-    }
-    let threads = gdb.console("info cuda threads breakpoint all")?.unwrap_or_default();
-    let Some(first) = FIRST.captures(&threads) else { return Ok(false) };
-    Ok(gdb.console(&format!("cuda kernel {} block {} thread {}", &first[1], &first[2], &first[3]))?.is_ok())
-}
-
 /// After a stop, or a command that may have moved the focus. `event` is of `*stopped` or `=thread-selected`.
 pub fn refresh(gdb: &mut Gdb, family: Family, event: Option<&Value>, state: &mut State) -> Result<(), Halt> {
     match (family, event) {

@@ -59,7 +59,11 @@ impl Session {
             }
         }
         run.is_interrupted |= wants_stop;
-        let can_pause = run.is_interrupted || commands::runs_freely(&run.command);
+        // If any signal meets a kernel's breakpoint, cuda-gdb reports only the signal, and then steps over the
+        // breakpoint. Which of them are in kernels is not known until those are loaded.
+        let is_cuda = self.family == Family::Cuda;
+        let could_lose_breakpoint = is_cuda && !self.gdb.breakpoints.is_empty();
+        let can_pause = run.is_interrupted || commands::runs_freely(&run.command) && !could_lose_breakpoint;
         let mut questions = std::mem::take(&mut self.gdb.wires.questions);
         if self.state.phase == Phase::Running {
             let can_wait = |(_, question): &(u64, Question)| {
@@ -68,12 +72,10 @@ impl Session {
             let refused: Vec<_> = questions.iter().filter(|asked| !can_wait(asked)).cloned().collect();
             questions.retain(can_wait);
             wants_stop |= !questions.is_empty() && !run.is_interrupted;
-            let is_cuda = self.family == Family::Cuda;
             if wants_stop && run.stop_sent_at.is_none_or(|sent| is_cuda && sent.elapsed() > RESEND_AFTER) {
                 run.stop_sent_at = Some(Instant::now());
-                // cuda-gdb moves the focus into a running kernel only for SIGINT. It then overlooks the kernel's
-                // breakpoints, so that will not do for a pause.
-                if is_cuda && run.is_interrupted || !self.gdb.stop_program() {
+                // cuda-gdb moves the focus into a running kernel only for SIGINT.
+                if is_cuda || !self.gdb.stop_program() {
                     self.gdb.interrupt();
                 }
             }
@@ -81,7 +83,8 @@ impl Session {
                 let answer = match question {
                     Question::Command(command) if commands::is_about_breakpoints(&command) => {
                         self.deferred.push(command);
-                        Answer::Text("It is in a step, and takes this when it stops.".to_owned())
+                        let doing = if could_lose_breakpoint { "It is running" } else { "It is in a step" };
+                        Answer::Text(format!("{doing}, and takes this when it stops."))
                     }
                     _ => self.state.refusal(),
                 };
@@ -146,11 +149,7 @@ impl Session {
         let (cause, report);
         self.state.failure = stops::crash(&stop);
         self.is_at_guard = false;
-        let is_pause = is_ours && run.as_ref().is_some_and(|run| !run.is_interrupted);
-        if is_pause && gpu::focus_on_breakpoint(&mut self.gdb, self.family)? {
-            stack = self.stack()?.unwrap_or_default();
-            (cause, report) = ("breakpoint".to_owned(), format!("Found at a breakpoint {}", stack.place()));
-        } else if let Some(run) = run.filter(|_| is_ours) {
+        if let Some(run) = run.filter(|_| is_ours) {
             // Any thread may have taken the signal.
             if stop.text("thread-id") != Some("1")
                 && !gpu::is_on_gpu(&stop)

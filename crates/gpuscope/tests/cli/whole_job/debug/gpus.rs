@@ -91,3 +91,16 @@ fn a_host_that_waits_for_its_kernel_shows_only_the_call() {
     shell.says("kernels", "(256,1,1) axpy(n=16384, a=2, x=0x7ffdc7e00000, y=0x7ffdc7e10000)");
     shell.gives("where", "0-1: main at axpy_mpi.cu:27\ncudaMemcpy");
 }
+
+/// A real gdb stands in, since only the name decides.
+#[test]
+fn cuda_gdb_pauses_a_rank_only_while_that_can_lose_no_breakpoint() {
+    let Some(bench) = bench_with("ln -s $(command -v gdb) cuda-gdb") else { return };
+    let mut shell = Shell::start(&bench, "exec $gpuscope debug --format json -b ./cuda-gdb -- sleep 1000");
+    shell.ask("continue &");
+    shell.comes_to("where", "nanosleep").says("break mkdir", "Breakpoint");
+    shell.says("where", "running").says("delete", "It is running, and takes this when it stops.");
+    shell.ask("interrupt");
+    shell.ask("continue &");
+    shell.comes_to("where", "nanosleep");
+}
