@@ -14,6 +14,7 @@ from test_record import GPUSCOPE, TIMEOUT_S
 
 AXPY = Path(os.environ["WORKLOADS"]) / "axpy_mpi"
 CRASH = AXPY.with_name("crash")
+SIGNALLED = AXPY.with_name("signalled")
 OPEN_MPI = ["ALLOW_RUN_AS_ROOT", "ALLOW_RUN_AS_ROOT_CONFIRM", "MCA_rmaps_base_oversubscribe"]
 SCRIPT = """break axpy_mpi.cu:8
 continue
@@ -111,6 +112,31 @@ class Kernel(unittest.TestCase):
         script = "set cuda break_on_launch application\ncontinue\ncontinue &\nwhere\n"
         said, _ = self.debug(script, "--", CRASH, "endless")
         self.assertIn("while it has breakpoints", said["where"]["0"])
+
+    def test_a_program_that_blocks_sigint_is_stopped_on_the_host(self):
+        said, _ = self.debug("continue &\nwait 5s\ninterrupt\nstatus\nwhere\n", "--", SIGNALLED, "blocked")
+        self.assertRegex(said["status"]["0"], "^stopped")
+        self.assertEqual(said["where"]["0"], "main at signalled.cu:31\ncudaDeviceSynchronize")
+
+    def test_a_breakpoint_that_had_to_wait_is_set_once_there_is_calm(self):
+        script = "continue &\nwait 2s\nbreak never\nwait 14s\nwhere\n"
+        said, _ = self.debug(script, "--", SIGNALLED, "ticks")
+        self.assertIn("takes this when it stops", said["break never"]["0"])
+        self.assertIn("while it has breakpoints", said["where"]["0"])
+
+    def test_a_batch_run_ends_though_the_rank_that_was_abandoned_is_never_safe_to_pause(self):
+        source = Path(__file__).parents[1] / "host/signals.c"
+        subprocess.run(["mpicc", "-g", "-pthread", source, "-o", self.folder / "signals"], check=True)
+        said, stderr = self.debug("break never\ncontinue\n", "-n", "2", "--", "./signals", "timer", status=1)
+        self.assertIn("the others wait for them in MPI", stderr)
+        self.assertIn("MPI_Barrier", str(said))
+
+    def test_another_radix_holds_in_a_kernel(self):
+        script = "break axpy_mpi.cu:8\nset radix 16\ncontinue\n0 cuda block 29 thread 128\noutput i\nlocals\n"
+        said, _ = self.debug(script + "stats x[0]@0t1000\n", "-n", "2", "--", AXPY)
+        self.assertEqual(said["output i"], {"0": "0x1d80", "1": "0x0"})
+        self.assertIn("n = 0x4000", said["locals"]["0"])
+        self.assertIn("count 1000;", said["stats x[0]@0t1000"]["0"])
 
     def test_where_finds_the_kernel_of_a_rank_that_runs(self):
         said, _ = self.debug("continue &\nwait 3s\nwhere\nstatus\n", "--", CRASH, "endless")
