@@ -100,6 +100,7 @@ def memory(tools: Tools, _rounds: int, factor: int = 10) -> None:
     once, long = take_turns(1, {"1x": at(500_000), f"{factor}x": at(500_000 * factor)}).values()
     compare(f"peak MB at {factor} times the launches, to once", long["peak_mb"], once["peak_mb"], "1")
     print(f"kernels lost: {long['kernels'] - long['kernels_seen']:.0f} (target: 0)", flush=True)
+    print(output_of([tools.gpuscope, "report", str(tools.recording), "--table", "diagnostics"]), flush=True)
 
 
 def soak(tools: Tools, rounds: int) -> None:

@@ -195,10 +195,17 @@ class Endings(Case):
         self.assertEqual(self.counts(), {"stuck": 3, "crowded<2>": 700_000})
         self.assertLess(self.table("kernels", "short_name")["crowded<2>"]["untimed"], 2000)
 
+    def check_backlog(self, arguments, counts):
+        self.record(str(Path(ZOO).with_name("backlog")), *arguments.split())
+        self.assertEqual(self.counts(), counts)
+        # Whether launches have to wait depends on the host's speed.
+        self.assertLessEqual(set(self.table("diagnostics", "code")), {"launches_held"})
+
     def test_a_long_queue_of_graphs_loses_no_kernel(self):
-        self.record(str(Path(ZOO).with_name("backlog")))
-        self.assertEqual(self.counts(), {"node": 4_000_000})
-        self.assert_problems("launches_held")
+        self.check_backlog("4000 3000 1000", {"node": 4_000_000})
+
+    def test_graphs_go_on_behind_a_kernel_that_waits_for_them(self):
+        self.check_backlog("100 0 3000 stuck", {"node": 300_000, "stuck": 1})
 
     def check_file_size_limit(self, *flags):
         self.record("sh", "-c", f"ulimit -f 4096; exec {STORM} 100000", flags=flags)
