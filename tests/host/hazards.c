@@ -8,18 +8,14 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
-#include "spin.h"
+#include "cases.h"
 
-static char **arguments;
 static volatile int counts[NSIG], log_file;
 
 __attribute__((noinline)) void burn(void) { spin(300); }
@@ -189,19 +185,5 @@ static void confined(void) {
   execv(arguments[2], arguments + 2);
 }
 
-int main(int count, char **values) {
-  static const struct {
-    const char *name;
-    void (*run)(void);
-  } CASES[] = {{"keeps_errno", keeps_errno}, {"own_handlers", own_handlers}, {"threads", threads}, {"sleeps", sleeps},
-               {"forks", forks}, {"bare_exec", bare_exec}, {"closes", closes}, {"plugins", plugins},
-               {"handler_writes", handler_writes}, {"killed", killed}, {"probes", probes}, {"takes_turns", takes_turns},
-               {"confined", confined}};
-  arguments = values;
-  for (size_t index = 0; count > 1 && index < sizeof CASES / sizeof *CASES; index++)
-    if (!strcmp(values[1], CASES[index].name)) {
-      CASES[index].run();
-      return 0;
-    }
-  return 2;
-}
+MAIN(CASE(keeps_errno), CASE(own_handlers), CASE(threads), CASE(sleeps), CASE(forks), CASE(bare_exec), CASE(closes),
+     CASE(plugins), CASE(handler_writes), CASE(killed), CASE(probes), CASE(takes_turns), CASE(confined))

@@ -5,7 +5,7 @@
 //! thread looks at the records that the call added, at a few nanoseconds each.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, c_char};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -29,6 +29,7 @@ const MAX_NAME_BYTES: usize = 16 << 20;
 const RECENT_NAME_COUNT: usize = 8192;
 /// A call takes two.
 const MAX_READINGS_WITHOUT_RECORD: u32 = 200;
+const LONGEST_QUEUE_NS: i64 = 60_000_000_000;
 const NO_SLOT: u32 = u32::MAX;
 
 pub struct Buffers {
@@ -185,6 +186,17 @@ impl Buffers {
         readings == MAX_READINGS_WITHOUT_RECORD && !guest::is_own_thread()
     }
 
+    /// Whether CUPTI holds a record of work that has not finished.
+    pub fn has_untimed_work(&self) -> bool {
+        let kinds_in = |slot| {
+            let kind_at = move |offset| u32::from_bytes(&self.pool.peek(slot, offset)?);
+            let offsets = std::iter::successors(Some(0), move |&offset| Some(offset + self.record_sizes.of(kind_at(offset)?)?));
+            offsets.filter_map(kind_at)
+        };
+        let held = (0..self.pool.slot_count()).filter(|&slot| self.pool.ticket(slot) != 0);
+        held.flat_map(kinds_in).any(|kind| kind & layout::kind::INCOMPLETE != 0)
+    }
+
     /// How many slots CUPTI holds, and the ticket of the one that it has held longest.
     pub fn held(&self) -> (usize, Option<u64>) {
         let tickets =
@@ -193,7 +205,15 @@ impl Buffers {
     }
 
     fn is_wanted(&self, tracer: &Tracer, activity: &Activity) -> bool {
-        let Activity::Call(call) = activity else { return true };
+        let call = match activity {
+            Activity::Call(call) => call,
+            // A faulty CUPTI goes on with kernels outside a window. One that was launched inside may start late.
+            Activity::Kernel(kernel) if tracer.is_faulty => {
+                let start_ns = kernel.work.timing.map_or(0, |timing| timing.start_ns);
+                return !tracer.process.window.excludes(start_ns - LONGEST_QUEUE_NS);
+            }
+            _ => return true,
+        };
         match self.roles.get(&(call.api, call.id)) {
             // Conversion needs these even from outside a window.
             Some(Role::Create | Role::BeginCapture | Role::EndCapture) => true,
@@ -246,7 +266,7 @@ pub extern "C" fn clock_for_cupti() -> u64 {
         let tracer = tracer::current()?;
         let slot = tracer.buffers.slot_being_filled();
         tracer.buffers.save_new_names_in(&tracer.process.log, slot);
-        if !tracer.is_off() && tracer.buffers.are_records_going_elsewhere(slot) {
+        if tracer.has_cupti() && !tracer.is_off() && tracer.buffers.are_records_going_elsewhere(slot) {
             tracer.let_go(Trouble::Displaced);
         }
         Some(())
@@ -257,8 +277,8 @@ pub extern "C" fn clock_for_cupti() -> u64 {
 /// Records that find no slot are dropped and counted, by CUPTI or by us.
 ///
 /// # Safety
-/// Only CUPTI may call this.
-pub unsafe extern "C" fn on_buffer_wanted(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
+/// The arguments must be CUPTI's.
+pub unsafe fn on_buffer_wanted(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
     let lent = guest::enter(|| {
         OWN_SLOT.set(NO_SLOT);
         let Tracer { buffers, process, .. } = tracer::current()?;
@@ -280,15 +300,11 @@ pub unsafe extern "C" fn on_buffer_wanted(buffer: *mut *mut u8, size: *mut usize
     }
 }
 
+/// Says whether the buffer was ours.
+///
 /// # Safety
-/// Only CUPTI may call this.
-pub unsafe extern "C" fn on_buffer_done(
-    _: *mut c_void,
-    _: u32,
-    buffer: *mut u8,
-    _: usize,
-    used_bytes: usize,
-) {
+/// CUPTI must have just handed it back.
+pub unsafe fn on_buffer_done(buffer: *mut u8, used_bytes: usize) -> bool {
     // SAFETY: it is called only for a buffer of ours, of which CUPTI has filled this much.
     let records = || unsafe { std::slice::from_raw_parts(buffer, used_bytes.min(BUFFER_BYTES)) };
     let is_logged = guest::enter(|| {
@@ -311,8 +327,9 @@ pub unsafe extern "C" fn on_buffer_done(
         process.note(Trouble::Dropped(buffers.record_sizes.split(records()).count() as u64));
         Some(())
     };
-    if !is_logged {
+    // After a panic, or in a forked child, a slot is not logged and is still ours.
+    is_logged
+        || tracer::even_if_abandoned().is_some_and(|tracer| tracer.buffers.pool.slot_of(buffer).is_some())
         // SAFETY: CUPTI is done with the buffer.
-        guest::keeping_errno(|| unsafe { discard::take_back(buffer, || _ = guest::enter(count_as_dropped)) });
-    }
+        || guest::keeping_errno(|| unsafe { discard::take_back(buffer, || _ = guest::enter(count_as_dropped)) })
 }

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use crate::structure::{self, Graphs};
 use crate::tracer::{self, Tracer};
-use crate::{buffers, clock, guest};
+use crate::{buffers, clock, guest, sharing};
 
 #[derive(Clone, Copy)]
 enum Purpose {
@@ -69,11 +69,11 @@ impl Watched {
 
     pub fn enable(&self, cupti: &Cupti) -> Result<(), cupti::Error> {
         for id in [callback_id::CONTEXT_CREATED, callback_id::CONTEXT_DESTROYING, callback_id::DRIVER_READY] {
-            cupti.enable_callback(domain::RESOURCE, id)?;
+            sharing::enable_callback(cupti, domain::RESOURCE, id)?;
         }
         // Older releases lack the state domain, and some name calls that they no longer have.
         for &(domain, id) in self.0.keys().chain(&[(domain::STATE, callback_id::FATAL_ERROR)]) {
-            let _ = cupti.enable_callback(domain, id);
+            let _ = sharing::enable_callback(cupti, domain, id);
         }
         Ok(())
     }
@@ -87,17 +87,14 @@ thread_local! {
 }
 
 /// # Safety
-/// Only CUPTI may call this, with the data that belongs to the domain.
-pub unsafe extern "C" fn dispatch(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+/// The data must come from CUPTI, for this domain.
+pub unsafe fn dispatch(domain: u32, id: u32, data: *const c_void) {
     guest::enter(|| {
         let tracer = tracer::current()?;
         // SAFETY: CUPTI passes the domain's own struct, valid during the callback.
         unsafe {
             match (domain, id) {
-                (domain::RESOURCE, callback_id::DRIVER_READY) if tracer.profiler.is_some() => {}
-                (domain::RESOURCE, callback_id::DRIVER_READY) => {
-                    tracer.note_if_unavailable("unified memory", tracer.cupti.trace_migrations());
-                }
+                (domain::RESOURCE, callback_id::DRIVER_READY) => tracer.on_driver_ready(),
                 (
                     domain::RESOURCE,
                     callback_id::MODULE_LOADED | callback_id::NODE_CREATED | callback_id::NODE_CLONED,
@@ -179,7 +176,7 @@ unsafe fn on_call(tracer: &Tracer, purpose: Purpose, call: &CallData) {
         match purpose {
             Purpose::InstantiateGraph => Graphs::before_instantiating(),
             // Before the launch, so that even a huge graph never waits for itself.
-            Purpose::LaunchGraph if !tracer.is_off() => tracer.buffers.pace.wait(),
+            Purpose::LaunchGraph if tracer.has_cupti() && !tracer.is_off() => tracer.buffers.pace.wait(),
             _ => {}
         }
         return;

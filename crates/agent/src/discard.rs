@@ -33,14 +33,16 @@ pub fn lend() -> Option<*mut u8> {
     buffer.filter(|buffer| !buffer.is_null()).inspect(|&buffer| _ = replace(ptr::null_mut(), buffer))
 }
 
-/// If the buffer is one of these, `last_look` runs and it is freed.
+/// Says whether the buffer is one of these. Then `last_look` runs and it is freed.
 ///
 /// # Safety
 /// CUPTI must be done with it.
-pub unsafe fn take_back(buffer: *mut u8, last_look: impl FnOnce()) {
-    if !buffer.is_null() && replace(buffer, ptr::null_mut()) {
+pub unsafe fn take_back(buffer: *mut u8, last_look: impl FnOnce()) -> bool {
+    let is_ours = !buffer.is_null() && replace(buffer, ptr::null_mut());
+    if is_ours {
         last_look();
         // SAFETY: it was listed, so `lend` allocated it with this layout, and nobody uses it any more.
         unsafe { alloc::dealloc(buffer, LAYOUT) };
     }
+    is_ours
 }

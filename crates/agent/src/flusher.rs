@@ -60,7 +60,7 @@ impl Flusher {
         }
     }
 
-    fn run(&self, tracer: &Tracer) {
+    fn run(&self, tracer: &'static Tracer) {
         let process = tracer.process;
         let mut backlog = Backlog::default();
         loop {
@@ -75,25 +75,45 @@ impl Flusher {
             if process.log.is_stopped() || process.window.is_over(now_ns) {
                 tracer.switch_off();
             }
-            let is_stuck = !process.log.is_stopped() && backlog.is_stuck(tracer, now_ns);
-            if is_stuck {
-                process.note(Trouble::ForcedFlush);
-            }
-            tracer.buffers.save_new_names(&process.log);
-            self.has_forced.fetch_or(is_exiting || is_stuck, Ordering::AcqRel);
-            if tracer.cupti.flush(is_exiting || is_stuck).is_ok() {
-                process.log.note_flushed(now_ns);
-            }
-            if let Ok(count @ 1..) = tracer.cupti.take_dropped_count() {
-                process.note(Trouble::Dropped(count));
-            }
-            if let waited_ns @ 1.. = tracer.buffers.pace.take_waited_ns() {
-                process.note(Trouble::HeldBack { waited_ns });
+            tracer.follow_other_profiler();
+            if tracer.has_cupti() {
+                let is_stuck = !process.log.is_stopped() && backlog.is_stuck(tracer, now_ns);
+                if is_stuck {
+                    process.note(Trouble::ForcedFlush);
+                }
+                self.has_forced.fetch_or(is_exiting || is_stuck, Ordering::AcqRel);
+                Self::flush(tracer, is_exiting || is_stuck);
             }
             if is_exiting {
                 return;
             }
         }
+    }
+
+    fn flush(tracer: &Tracer, is_forced: bool) {
+        let (process, now_ns) = (tracer.process, clock::now_ns());
+        tracer.buffers.save_new_names(&process.log);
+        if (is_forced || !tracer.is_faulty) && tracer.cupti.flush(is_forced).is_ok() {
+            process.log.note_flushed(now_ns);
+        }
+        if let Ok(count @ 1..) = tracer.cupti.take_dropped_count() {
+            process.note(Trouble::Dropped(count));
+        }
+        if let waited_ns @ 1.. = tracer.buffers.pace.take_waited_ns() {
+            process.note(Trouble::HeldBack { waited_ns });
+        }
+    }
+
+    /// Takes all buffers back from CUPTI.
+    pub fn flush_by_force(&self, tracer: &Tracer) {
+        let had_forced = self.has_forced.swap(true, Ordering::AcqRel);
+        Self::flush(tracer, true);
+        self.has_forced.store(had_forced, Ordering::Release);
+    }
+
+    /// False if there is no thread to wake.
+    pub fn wake(&self) -> bool {
+        self.thread.get().filter(|_| !self.has_ended.load(Ordering::Acquire)).map(Thread::unpark).is_some()
     }
 
     /// Has the thread flush one last time. Flushing from here could wait for ever on a lock

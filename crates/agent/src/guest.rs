@@ -55,7 +55,15 @@ pub fn thread_id() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
-thread_local!(static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) });
+thread_local! {
+    static IS_OWN_THREAD: Cell<bool> = const { Cell::new(false) };
+    static IS_SPAWNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether the thread that is being created is ours. It reaches our wrapper by way of a sanitizer's.
+pub fn is_spawning() -> bool {
+    IS_SPAWNING.get()
+}
 
 pub fn is_own_thread() -> bool {
     IS_OWN_THREAD.get()
@@ -75,10 +83,12 @@ pub fn spawn_with_stack(
         let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        IS_SPAWNING.set(true);
         let spawned = std::thread::Builder::new().name("gpuscope".to_owned()).stack_size(bytes).spawn(|| {
             IS_OWN_THREAD.set(true);
             enter(body);
         });
+        IS_SPAWNING.set(false);
         libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
         spawned.map(|handle| handle.thread().clone())
     }

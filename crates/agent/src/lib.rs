@@ -1,6 +1,7 @@
 //! The library that `gpuscope record` preloads into a program, and that the CUDA driver and NVTX call into.
 //!
 //! It is a guest there, so:
+//! - it shows the program no symbol, and uses neither its allocator nor its functions;
 //! - it does no analysis and writes nothing to stdout;
 //! - every entry point runs under [`guest::enter`], which keeps `errno` and stops a panic;
 //! - it installs no signal handler but the [`host`] sampler's, and except to [`profile`] keeps no descriptor open and never waits for the GPU without a limit;
@@ -12,11 +13,13 @@ mod callbacks;
 mod discard;
 mod flusher;
 mod guest;
+mod handover;
 mod host;
+mod linking;
 mod nvtx;
 mod process;
 mod profile;
-mod rivals;
+mod sharing;
 mod structure;
 mod tracer;
 mod window;
@@ -26,12 +29,45 @@ use std::ffi::c_int;
 use gpuscope_nvidia::nvtx::GetExportTable;
 use gpuscope_spool::clock;
 
-/// The driver calls this while CUDA initialises. Any other result could fail the program's `cuInit`.
+use crate::linking::Family;
+
+/// Not the program's, which may count calls, look for leaks, or be busy when it calls us.
+#[global_allocator]
+static ALLOCATOR: dlmalloc::GlobalDlmalloc = dlmalloc::GlobalDlmalloc;
+
+/// The libraries whose functions are wrapped, in a preloaded agent and in one that CUDA has loaded.
+static ALL_FAMILIES: &[&Family] = &[
+    &host::C_LIBRARY,
+    &host::MPI_LIBRARIES,
+    &host::MPI_TOOLS,
+    &host::GNU_RUNTIMES,
+    &host::TOOL_STARTERS,
+    &sharing::COPIES_OF_CUPTI,
+];
+static GPU_FAMILIES: &[&Family] = &[&sharing::COPIES_OF_CUPTI];
+
+/// Calls a function in the preloaded copy of this library if there is one, and else in this copy.
+///
+/// # Safety
+/// The function must be of this library, and the argument must suit it.
+unsafe fn call_in_working_copy(function: *const (), argument: usize) -> c_int {
+    let function = function as usize;
+    let preloaded = guest::keeping_errno(|| linking::preloaded_copy_of(function));
+    // SAFETY: the caller's promise. The copies are equal.
+    unsafe { linking::call_with(preloaded.unwrap_or(function), [argument]) as c_int }
+}
+
+/// The driver calls this while CUDA initialises.
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    guest::enter(tracer::start);
-    1
+    /// Any other result could fail the program's `cuInit`.
+    extern "C" fn start() -> c_int {
+        guest::enter(tracer::start);
+        1
+    }
+    // SAFETY: it takes no argument.
+    unsafe { call_in_working_copy(start as *const (), 0) }
 }
 
 /// Each shared library that uses NVTX calls this once, perhaps long before CUDA starts.
@@ -41,6 +77,10 @@ pub extern "C" fn InitializeInjection() -> c_int {
 #[unsafe(no_mangle)]
 #[allow(non_snake_case)]
 pub unsafe extern "C" fn InitializeInjectionNvtx2(get_export_table: GetExportTable) -> c_int {
-    // SAFETY: the caller passes NVTX's function.
-    guest::enter(|| process::settings().is_some() && unsafe { nvtx::install(get_export_table) }).into()
+    unsafe extern "C" fn install(get_export_table: GetExportTable) -> c_int {
+        // SAFETY: the caller passes NVTX's function.
+        guest::enter(|| process::settings().is_some() && unsafe { nvtx::install(get_export_table) }).into()
+    }
+    // SAFETY: the caller's promise.
+    unsafe { call_in_working_copy(install as *const (), get_export_table as usize) }
 }

@@ -48,7 +48,7 @@ impl Graphs {
     /// A callback that CUPTI refuses shows later, as something that is not known.
     pub fn enable(cupti: &Cupti) {
         for id in [callback_id::MODULE_LOADED, callback_id::NODE_CREATED, callback_id::NODE_CLONED] {
-            let _ = cupti.enable_callback(domain::RESOURCE, id);
+            let _ = crate::sharing::enable_callback(cupti, domain::RESOURCE, id);
         }
     }
 

@@ -1,22 +1,27 @@
 //! Finds CUPTI, claims it, and tells it what to trace.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use gpuscope_nvidia::calls::{self, Api, Role};
-use gpuscope_nvidia::cupti::{self, Cupti, attribute};
+use gpuscope_nvidia::cupti::{self, CALL_ID_LIMIT, Cupti, attribute, thread_id_type};
 use gpuscope_nvidia::layout::kind;
 use gpuscope_nvidia::locate;
 use gpuscope_spool::event::{CuptiStart, Event, Trouble};
 use gpuscope_spool::settings::Settings;
+use rustc_hash::FxHashSet;
 
 use crate::buffers::{self, Buffers};
-use crate::callbacks::{self, Watched};
+use crate::callbacks::Watched;
 use crate::flusher::Flusher;
+use crate::handover::Handover;
 use crate::process::{self, Process};
 use crate::profile::Profiler;
 use crate::profile::threads::Adoption;
+use crate::sharing;
 use crate::structure::Graphs;
 
 /// The kinds that a window switches, each with its name for the user.
@@ -33,6 +38,12 @@ const PEER_COPIES: (u32, &str) = (kind::PEER_COPY, "copies between GPUs");
 /// CUDA 12.5. Before 12.4 Update 1, tracing a graph whole could crash the program.
 const FIRST_VERSION_FOR_WHOLE_GRAPHS: u32 = 23;
 
+/// CUDA 13.0 before its Update 1. By NVIDIA's release notes, it can hang as kernels are switched off, and crash in a flush.
+const FAULTY_VERSION: u32 = 130_000;
+
+/// Both only save time, and older releases lack the second.
+pub const FLAGS: [u32; 2] = [attribute::ZEROED_BUFFERS, attribute::PER_THREAD_BUFFERS];
+
 pub struct Tracer {
     pub cupti: Cupti,
     pub process: &'static Process,
@@ -42,6 +53,14 @@ pub struct Tracer {
     /// `None` if graphs and cubins are left unread.
     pub graphs: Option<Graphs>,
     pub profiler: Option<Profiler>,
+    pub handover: Handover,
+    /// Kernels are then never switched off, and CUPTI is flushed only at the end.
+    pub is_faulty: bool,
+    /// The calls to record. `None` stands for all.
+    calls: Option<FxHashSet<(Api, u32)>>,
+    /// Calls were switched on by their kinds, and not one by one.
+    traces_call_kinds: AtomicBool,
+    is_driver_ready: AtomicBool,
     whole_graphs: bool,
     /// Of the machine, whichever of them the process sees: it can map another's memory.
     has_one_gpu: bool,
@@ -57,6 +76,10 @@ static IS_ABANDONED: AtomicBool = AtomicBool::new(false);
 
 pub fn current() -> Option<&'static Tracer> {
     TRACER.get().filter(|_| !IS_ABANDONED.load(Ordering::Relaxed))
+}
+
+pub fn even_if_abandoned() -> Option<&'static Tracer> {
+    TRACER.get()
 }
 
 /// In a forked child. One forked before CUDA started can still start a tracer of its own.
@@ -77,23 +100,47 @@ pub fn start() {
     }
 }
 
-fn claim_cupti(settings: &Settings) -> Result<(PathBuf, Cupti), Trouble> {
-    let mut mapped = locate::mapped_files();
-    mapped.extend(settings.recorder_path.iter().map(PathBuf::from));
-    let candidates: Box<dyn Iterator<Item = PathBuf>> = match &settings.cupti {
-        Some(path) => Box::new([path.into()].into_iter()),
+/// The libraries to try, best first.
+fn candidates<'a>(settings: &Settings, mapped: &'a BTreeSet<PathBuf>) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
+    let found = locate::candidates(mapped, |name| std::env::var_os(name));
+    match sharing::library_in_use().or(settings.cupti.as_ref().map(PathBuf::from)) {
+        Some(path) => Box::new([path].into_iter()),
         // Counters need a CUPTI as new as the driver, whichever the program has. One that is too new fails to start.
         None if settings.profile.is_some() => {
-            let mut all: Vec<_> = locate::candidates(&mapped, |name| std::env::var_os(name)).collect();
+            let mut all: Vec<_> = found.collect();
             all.sort_by_key(|path| path.to_string_lossy().contains("libcupti.so.12"));
             Box::new(all.into_iter())
         }
-        None => Box::new(locate::candidates(&mapped, |name| std::env::var_os(name))),
+        None => Box::new(found),
+    }
+}
+
+fn claim_cupti(settings: &Settings) -> Result<(PathBuf, Cupti), Trouble> {
+    let (mut mapped, mut tried) = (locate::mapped_files(), Vec::new());
+    mapped.extend(settings.recorder_path.iter().map(PathBuf::from));
+    let load = |path: &Path| {
+        let (path, cupti) = Cupti::load_by_path(path)?;
+        if !path.canonicalize().is_ok_and(|real| mapped.contains(&real)) {
+            sharing::hide_from_later_loads(&cupti);
+        }
+        Ok((path, cupti))
     };
-    let mut tried = Vec::new();
-    for path in candidates {
-        match Cupti::load(&path).and_then(|mut cupti| cupti.subscribe(callbacks::dispatch).map(|()| cupti)) {
-            Ok(cupti) => return Ok((path, cupti)),
+    // A faulty one gives way to a later release, and is tried again last. An older release would miss the program's calls.
+    let faulty = RefCell::new(Vec::new());
+    let last_resorts = std::iter::from_fn(|| faulty.borrow_mut().pop()).map(|path| (path, true));
+    for (path, is_last_resort) in candidates(settings, &mapped).map(|path| (path, false)).chain(last_resorts) {
+        let outcome = load(&path).and_then(|(path, mut cupti)| {
+            let version = cupti.version().ok();
+            let is_worse = version < Some(FAULTY_VERSION) && !faulty.borrow().is_empty();
+            if !is_last_resort && (version == Some(FAULTY_VERSION) || is_worse) {
+                faulty.borrow_mut().insert(0, path);
+                return Ok(None);
+            }
+            sharing::subscribe(&mut cupti).map(|()| Some((path, cupti)))
+        });
+        match outcome {
+            Ok(Some(claimed)) => return Ok(claimed),
+            Ok(None) => {}
             Err(cupti::Error::OtherSubscriber(name)) => return Err(Trouble::OtherProfiler(name)),
             // A bare name that the loader does not know is no news.
             Err(cupti::Error::Load(_)) if path.parent() == Some(Path::new("")) => {}
@@ -118,9 +165,9 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
     let watched = Watched::new(&calls, settings.window.profiler_calls, graphs.is_some());
     calls.retain(|(_, _, name)| settings.all_calls || calls::role(name) != Role::Minor);
 
-    // Both attributes only save time, and older releases lack the second.
-    let _ = cupti.set_flag(attribute::ZEROED_BUFFERS);
-    let is_per_thread = cupti.set_flag(attribute::PER_THREAD_BUFFERS).is_ok();
+    let defaults = FLAGS.map(|flag| cupti.flag(flag).ok().map(|on| (flag, on)));
+    defaults.into_iter().flatten().for_each(|(flag, on)| _ = sharing::requests().flags.entry(flag).or_insert(on));
+    let is_per_thread = defaults.into_iter().flatten().any(|(flag, _)| flag == attribute::PER_THREAD_BUFFERS);
     let buffers = match Buffers::new(&process.spool, record_sizes.clone(), &calls, is_per_thread) {
         Ok(buffers) => buffers,
         Err(error) => {
@@ -137,7 +184,10 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         let reason = "they need CUPTI 12.5, so their nodes are there instead".to_owned();
         process.note(Trouble::Unavailable { feature: "whole graphs".to_owned(), reason });
     }
-    let [is_tracing_gpu_work, has_traced_gpu_work, is_off] = Default::default();
+    if version == Some(FAULTY_VERSION) {
+        process.note(Trouble::FaultyCupti);
+    }
+    let [traces_call_kinds, is_driver_ready, is_tracing_gpu_work, has_traced_gpu_work, is_off] = Default::default();
     let tracer = TRACER.get_or_init(|| Tracer {
         cupti,
         process,
@@ -146,6 +196,11 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         flusher: Flusher::default(),
         graphs,
         profiler,
+        handover: Handover::default(),
+        is_faulty: version == Some(FAULTY_VERSION),
+        calls: (!settings.all_calls).then(|| calls.iter().map(|(api, id, _)| (*api, *id)).collect()),
+        traces_call_kinds,
+        is_driver_ready,
         whole_graphs,
         has_one_gpu: std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|gpus| gpus.count() == 1),
         context_count: AtomicU32::new(0),
@@ -153,12 +208,10 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         has_traced_gpu_work,
         is_off,
     });
-    tracer.configure(&calls, settings.all_calls).map_err(|error| {
+    tracer.configure().map_err(|error| {
         tracer.switch_off();
         failed(error)
     })?;
-    process.window.update(process, |_| {});
-    crate::rivals::watch(&tracer.cupti);
     // Registered after CUPTI's own handlers, so it runs before them.
     // SAFETY: the handler is a function of this library, which is never unloaded.
     unsafe { libc::atexit(flush_at_exit) };
@@ -177,27 +230,61 @@ extern "C" fn flush_at_exit() {
 }
 
 impl Tracer {
-    fn configure(&self, calls: &[(Api, u32, String)], all_calls: bool) -> Result<(), cupti::Error> {
-        self.cupti.use_kernel_thread_ids()?;
-        self.cupti.register_clock(buffers::clock_for_cupti)?;
-        self.cupti.register_buffers(buffers::on_buffer_wanted, buffers::on_buffer_done)?;
+    fn configure(&self) -> Result<(), cupti::Error> {
         self.watched.enable(&self.cupti)?;
         if self.graphs.is_some() {
             Graphs::enable(&self.cupti);
         }
-        self.note_if_unavailable("devices", self.cupti.trace_kind(kind::DEVICE, true));
+        let is_ours = self.try_claim();
+        is_ours.then(|| self.start_tracing(false)).transpose()?;
+        self.set_paused(!is_ours);
+        Ok(())
+    }
+
+    /// Sets all that does not depend on a window. `is_late` means that another profiler has had CUPTI.
+    pub fn start_tracing(&self, is_late: bool) -> Result<(), cupti::Error> {
+        FLAGS.into_iter().for_each(|flag| _ = self.cupti.set_flag(flag, true));
+        self.cupti.set_thread_id_type(thread_id_type::KERNEL)?;
+        self.cupti.register_clock(buffers::clock_for_cupti)?;
+        sharing::use_our_buffers(true);
+        self.cupti.register_buffers(sharing::on_buffer_wanted, sharing::on_buffer_done)?;
+        let describe = |kind| if is_late { self.cupti.dump_kind(kind) } else { self.cupti.trace_kind(kind, true) };
+        self.note_if_unavailable("devices", describe(kind::DEVICE));
         if self.profiler.is_some() {
             return Ok(());
         }
-        self.note_if_unavailable("streams", self.cupti.trace_kind(kind::STREAM, true));
+        self.note_if_unavailable("streams", describe(kind::STREAM));
+        if self.is_driver_ready.load(Ordering::Acquire) {
+            self.on_driver_ready();
+        }
 
-        // Calls are traced between windows too: CUPTI 13.0 ignores single calls that are enabled later.
-        let is_traced = |(api, id, _): &&(Api, u32, String)| self.cupti.trace_call(*api, *id).is_ok();
-        if all_calls || calls.iter().filter(is_traced).count() == 0 {
-            self.cupti.trace_kind(kind::DRIVER_CALL, true)?;
-            self.cupti.trace_kind(kind::RUNTIME_CALL, true)?;
+        // Calls are traced between windows too: CUPTI 13.0 ignores single calls that are enabled later. It is cheaper for
+        // the other calls if their kind is never switched on.
+        let is_traced = |&&(api, id): &&(Api, u32)| self.cupti.trace_call(api, id, true).is_ok();
+        if is_late || self.calls.iter().flatten().filter(is_traced).count() == 0 {
+            self.traces_call_kinds.store(true, Ordering::Relaxed);
+            for api in [Api::Driver, Api::Runtime] {
+                self.cupti.trace_kind(api.record_kind(), true)?;
+                let is_unwanted = |&id: &u32| self.calls.as_ref().is_some_and(|calls| !calls.contains(&(api, id)));
+                (1..CALL_ID_LIMIT).filter(is_unwanted).for_each(|id| _ = self.cupti.trace_call(api, id, false));
+            }
         }
         Ok(())
+    }
+
+    /// Undoes that.
+    pub fn stop_tracing(&self) {
+        self.calls.iter().flatten().for_each(|&(api, id)| _ = self.cupti.trace_call(api, id, false));
+        let calls = [kind::DRIVER_CALL, kind::RUNTIME_CALL].into_iter();
+        let calls = calls.filter(|_| self.traces_call_kinds.load(Ordering::Relaxed));
+        calls.chain([kind::MIGRATION, kind::STREAM, kind::DEVICE]).for_each(|kind| _ = self.cupti.trace_kind(kind, false));
+    }
+
+    pub fn on_driver_ready(&self) {
+        self.is_driver_ready.store(true, Ordering::Release);
+        if self.profiler.is_none() && self.has_cupti() {
+            self.note_if_unavailable("unified memory", self.cupti.trace_migrations());
+        }
     }
 
     pub fn note_if_unavailable(&self, feature: &str, outcome: Result<(), cupti::Error>) {
@@ -209,7 +296,7 @@ impl Tracer {
 
     /// Takes microseconds, and work in flight still gets its times.
     pub fn trace_gpu_work(&self, on: bool) {
-        let on = on && self.profiler.as_ref().is_none_or(Profiler::is_refused);
+        let on = on && self.has_cupti() && self.profiler.as_ref().is_none_or(Profiler::is_refused);
         if self.is_off() || self.is_tracing_gpu_work.swap(on, Ordering::SeqCst) == on {
             return;
         }
@@ -219,6 +306,9 @@ impl Tracer {
         for (kind, feature) in
             GPU_WORK.into_iter().chain(has_peers.then_some(PEER_COPIES)).chain(whole_graphs)
         {
+            if !on && kind == kind::KERNEL && self.is_faulty {
+                continue;
+            }
             let outcome = self.cupti.trace_kind(kind, on);
             if is_first {
                 self.note_if_unavailable(feature, outcome);
@@ -241,10 +331,8 @@ impl Tracer {
     /// Stops all tracing for good. CUPTI stays attached: detaching can crash a program that uses graphs.
     pub fn switch_off(&self) {
         self.trace_gpu_work(false);
-        if !self.is_off.swap(true, Ordering::Relaxed) {
-            for kind in [kind::DRIVER_CALL, kind::RUNTIME_CALL, kind::MIGRATION, kind::STREAM] {
-                let _ = self.cupti.trace_kind(kind, false);
-            }
+        if !self.is_off.swap(true, Ordering::Relaxed) && self.has_cupti() {
+            self.stop_tracing();
         }
     }
 
@@ -254,5 +342,6 @@ impl Tracer {
             self.process.note(why);
         }
         self.flusher.cancel();
+        self.forget_cupti();
     }
 }

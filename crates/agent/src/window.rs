@@ -16,6 +16,8 @@ use crate::{clock, host, tracer};
 pub struct State {
     is_open: bool,
     pub open_ranges: u32,
+    /// A profiler inside the program has CUPTI. The CPU's side goes on.
+    pub is_paused: bool,
     profiler_on: bool,
     profiler_was_called: bool,
     wants_restart: bool,
@@ -47,6 +49,7 @@ impl Window {
         let state = State {
             is_open: false,
             open_ranges: 0,
+            is_paused: false,
             profiler_on,
             profiler_was_called: false,
             wants_restart: false,
@@ -113,7 +116,7 @@ impl Window {
         let is_due = now_ns >= earliest_ns;
         let is_asked_for = state.profiler_on && (self.choice.range.is_none() || state.open_ranges > 0);
         let should_be_open =
-            is_due && is_asked_for && state.deadline_ns.is_none_or(|deadline_ns| now_ns < deadline_ns);
+            is_due && is_asked_for && !state.is_paused && state.deadline_ns.is_none_or(|deadline_ns| now_ns < deadline_ns);
 
         if should_be_open {
             self.closed_ns.store(i64::MAX, Ordering::Relaxed);

@@ -32,7 +32,7 @@ fn of_command(command: &Command) -> impl Iterator<Item = Diagnostic> {
         (None, Some(false)) => Some(Diagnostic::new(
             Warning,
             "recorder_killed",
-            "The recorder was killed before it saw the program end. SIGKILL to the whole process group does this.",
+            "The recorder was killed with SIGKILL, which ends the program too.",
         )),
         (None, None) => Some(Diagnostic::new(
             Warning,

@@ -93,6 +93,9 @@ fn keep_freed_memory() {
 }
 
 fn main() -> ExitCode {
+    if gpuscope_record::serve_as_witness_if_asked() {
+        return ExitCode::SUCCESS;
+    }
     keep_freed_memory();
     let arguments =
         Arguments::parse_from(debug::respell(monitor::respell_arguments(std::env::args_os().collect())));

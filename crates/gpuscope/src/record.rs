@@ -192,15 +192,15 @@ fn print_errors(root: &Path) -> anyhow::Result<()> {
 
 /// Once the program has run, nothing that goes wrong here changes the exit status.
 pub fn record_and_report(options: &Options, is_quiet: bool) -> anyhow::Result<ExitCode> {
-    let outcome = gpuscope_record::record(options, |news| match news {
+    let tell_news = |news: News| match news {
         News::Trouble(message) => tell(message),
         News::SharedRecording(_) if is_quiet => {}
         News::SharedRecording(root) => {
             let root = shell::quote(&root.to_string_lossy());
             tell(&format!("recording all ranks. If no report comes at the end, run: gpuscope report {root}"));
         }
-    })?;
-    if let Some(root) = outcome.root.as_deref().filter(|_| outcome.should_report) {
+    };
+    let report = |root: &Path| {
         let printed = if is_quiet {
             print_errors(root)
         } else {
@@ -211,11 +211,8 @@ pub fn record_and_report(options: &Options, is_quiet: bool) -> anyhow::Result<Ex
         if options.profile.is_some() {
             crate::profile::tell_if_no_gpu(root);
         }
-    }
-    let ending = outcome.ending;
-    // Dying of a signal would skip its tidying.
-    drop(outcome);
-    Ok(exit_like(ending))
+    };
+    gpuscope_record::record(options, tell_news, report).map(exit_like)
 }
 
 pub fn run(arguments: &RecordArguments) -> anyhow::Result<ExitCode> {

@@ -1,7 +1,7 @@
 //! CUPTI's activity and callback APIs.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr;
 
 use libloading::Library;
@@ -10,10 +10,11 @@ use crate::activity::RecordSizes;
 use crate::calls::Api;
 use crate::graph::{Handle, Ids};
 use crate::layout::kind;
+use crate::locate::file_of;
 
 /// Above the highest record kind and call id of any release so far, with room to grow.
 const KIND_LIMIT: u32 = 96;
-const CALL_ID_LIMIT: u32 = 2048;
+pub const CALL_ID_LIMIT: u32 = 2048;
 
 /// Callback domains.
 pub mod domain {
@@ -37,6 +38,11 @@ pub mod callback_id {
 pub mod attribute {
     pub const ZEROED_BUFFERS: u32 = 5;
     pub const PER_THREAD_BUFFERS: u32 = 9;
+}
+
+pub mod thread_id_type {
+    /// The default is `pthread_self`, cut to 32 bits.
+    pub const KERNEL: u32 = 1;
 }
 
 pub mod migration_counter {
@@ -162,6 +168,18 @@ impl Cupti {
         Ok(Self { library: Box::leak(Box::new(library)), subscriber: 0 })
     }
 
+    /// A library that the loader has found by a bare name would answer to that name from then on, so it is loaded anew.
+    pub fn load_by_path(path: &Path) -> Result<(PathBuf, Self), Error> {
+        let find = || {
+            // SAFETY: as above. It is unloaded before any call is made.
+            let library = unsafe { Library::new(path) }.ok()?;
+            // SAFETY: only the symbol's address is taken.
+            file_of(*unsafe { library.get::<usize>("cuptiGetVersion") }.ok()?)
+        };
+        let path = (path.parent() == Some(Path::new(""))).then(find).flatten().unwrap_or(path.to_owned());
+        Self::load(&path).map(|cupti| (path, cupti))
+    }
+
     fn check(&self, function: &'static str, status: u32) -> Result<(), Error> {
         if status == 0 {
             return Ok(());
@@ -185,8 +203,8 @@ impl Cupti {
         Ok(version)
     }
 
-    /// Claims CUPTI for this tool. After a failure no other call may be made.
-    pub fn subscribe(&mut self, callback: Callback) -> Result<(), Error> {
+    /// Claims CUPTI for this tool. Gives the handle. After a failure no other call may be made.
+    pub fn subscribe(&mut self, callback: Callback) -> Result<usize, Error> {
         let mut handle = 0usize;
         let mut other_name = [0u8; 256];
         let mut params = SubscriberParams {
@@ -207,7 +225,7 @@ impl Cupti {
             }
         };
         self.subscriber = handle;
-        outcome.map_err(|error| match error {
+        outcome.map(|()| handle).map_err(|error| match error {
             Error::Failed { status: status::OTHER_SUBSCRIBER, .. } => {
                 let name = CStr::from_bytes_until_nul(&other_name).unwrap_or_default().to_string_lossy();
                 Error::OtherSubscriber((!name.is_empty()).then(|| name.into_owned()))
@@ -216,10 +234,15 @@ impl Cupti {
         })
     }
 
-    pub fn enable_callback(&self, domain: u32, id: u32) -> Result<(), Error> {
+    /// Uses a subscription that exists.
+    pub fn join(&mut self, handle: usize) {
+        self.subscriber = handle;
+    }
+
+    pub fn enable_callback(&self, domain: u32, id: u32, on: bool) -> Result<(), Error> {
         // SAFETY: the signature is the header's, and CUPTI checks the handle and the ids.
         unsafe {
-            call!(self, "cuptiEnableCallback", 1 => u32, self.subscriber => usize, domain => u32, id => u32)
+            call!(self, "cuptiEnableCallback", on.into() => u32, self.subscriber => usize, domain => u32, id => u32)
         }
     }
 
@@ -233,15 +256,24 @@ impl Cupti {
         unsafe { call!(self, "cuptiActivityRegisterTimestampCallback", clock => Clock) }
     }
 
-    /// Without this, records carry `pthread_self` cut to 32 bits.
-    pub fn use_kernel_thread_ids(&self) -> Result<(), Error> {
+    /// One of [`thread_id_type`].
+    pub fn set_thread_id_type(&self, kind: u32) -> Result<(), Error> {
         // SAFETY: the signature is the header's.
-        unsafe { call!(self, "cuptiSetThreadIdType", 1 => u32) }
+        unsafe { call!(self, "cuptiSetThreadIdType", kind => u32) }
     }
 
-    /// Switches on one of the one-byte [`attribute`]s.
-    pub fn set_flag(&self, attribute: u32) -> Result<(), Error> {
-        let (mut size, mut on) = (1usize, 1u8);
+    /// One of the one-byte [`attribute`]s.
+    pub fn flag(&self, attribute: u32) -> Result<bool, Error> {
+        let (mut size, mut on) = (1usize, 0u8);
+        // SAFETY: the signature is the header's, and the size is that of the value.
+        unsafe {
+            call!(self, "cuptiActivityGetAttribute", attribute => u32, &mut size => *mut usize, &mut on => *mut u8)
+        }?;
+        Ok(on != 0)
+    }
+
+    pub fn set_flag(&self, attribute: u32, on: bool) -> Result<(), Error> {
+        let (mut size, mut on) = (1usize, u8::from(on));
         // SAFETY: the signature is the header's, and the size is that of the value.
         unsafe {
             call!(self, "cuptiActivitySetAttribute", attribute => u32, &mut size => *mut usize, &mut on => *mut u8)
@@ -258,13 +290,19 @@ impl Cupti {
         }
     }
 
-    /// Traces one call without the rest of its API. Missing before CUPTI 12.6.
-    pub fn trace_call(&self, api: Api, id: u32) -> Result<(), Error> {
+    /// Also gives the records of what exists already.
+    pub fn dump_kind(&self, kind: u32) -> Result<(), Error> {
+        // SAFETY: the signature is the header's.
+        unsafe { call!(self, "cuptiActivityEnableAndDump", kind => u32) }
+    }
+
+    /// Switches one call apart from the rest of its API. Missing before CUPTI 12.6.
+    pub fn trace_call(&self, api: Api, id: u32, on: bool) -> Result<(), Error> {
         // SAFETY: the signatures are the header's.
         unsafe {
             match api {
-                Api::Driver => call!(self, "cuptiActivityEnableDriverApi", id => u32, 1 => u8),
-                Api::Runtime => call!(self, "cuptiActivityEnableRuntimeApi", id => u32, 1 => u8),
+                Api::Driver => call!(self, "cuptiActivityEnableDriverApi", id => u32, on.into() => u8),
+                Api::Runtime => call!(self, "cuptiActivityEnableRuntimeApi", id => u32, on.into() => u8),
             }
         }
     }
@@ -294,11 +332,9 @@ impl Cupti {
         unsafe { call!(self, "cuptiActivityFlushAll", forced.into() => u32) }
     }
 
-    /// Where the two versions of the subscribing function are.
-    pub fn subscribe_addresses(&self) -> [Option<usize>; 2] {
-        // SAFETY: the symbols are only looked up, not called.
-        ["cuptiSubscribe", "cuptiSubscribe_v2"]
-            .map(|name| unsafe { self.library.get::<usize>(name) }.ok().map(|found| *found))
+    pub fn address_of(&self, function: &str) -> Option<usize> {
+        // SAFETY: the symbol is only looked up, not called.
+        unsafe { self.library.get::<usize>(function) }.ok().map(|found| *found)
     }
 
     /// The id of a stream, as records give it.

@@ -1,7 +1,8 @@
 //! Finds libcupti: the copy that the program has mapped, then its Python environment, then toolkits.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{CStr, OsStr, OsString, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// Newest first. One that is too new for the driver fails to start, and the next is tried.
@@ -29,6 +30,16 @@ pub const INSTALL_ADVICE: &str = "Install one that is no newer than the driver: 
 pub fn mapped_files() -> BTreeSet<PathBuf> {
     let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
     String::from_utf8_lossy(&maps).lines().filter_map(|line| Some(line[line.find('/')?..].into())).collect()
+}
+
+/// The file of the library that holds an address. The loader may have found it by a bare name.
+pub fn file_of(address: usize) -> Option<PathBuf> {
+    // SAFETY: `Dl_info` is all pointers. The loader fills it, with a name that lives as long as the library.
+    let file = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as *const c_void, &mut info) != 0 && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))
+    }?;
+    Some(OsStr::from_bytes(file.to_bytes()).into())
 }
 
 fn has_name(path: &Path, wanted: impl Fn(&str) -> bool) -> bool {

@@ -9,11 +9,17 @@ use std::path::{Path, PathBuf};
 use std::{env, mem};
 
 use flate2::bufread::DeflateDecoder;
-use gpuscope_spool::settings::AGENT_FILE_PREFIX;
+use gpuscope_spool::settings::{AGENT_FILE_PREFIX, CUDA_AGENT_SUFFIX};
 
 const DEFLATED_AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.deflated"));
 /// Its CRC-32 and its length.
 const FINGERPRINT: &str = env!("GPUSCOPE_AGENT_FINGERPRINT");
+
+/// Two copies, because the loader gives one file only one table of symbols. The preloaded one hides all of its own.
+pub struct AgentFiles {
+    pub preloaded: PathBuf,
+    pub for_cuda: PathBuf,
+}
 
 fn user_id() -> u32 {
     // SAFETY: this call takes no arguments and cannot fail.
@@ -40,7 +46,7 @@ fn holds_agent(path: &Path) -> io::Result<bool> {
     Ok(format!("{:08x}{bytes:x}", checksum.finalize()) == FINGERPRINT)
 }
 
-fn unpack_into(folder: &Path, mode: u32) -> io::Result<PathBuf> {
+fn unpack_into(folder: &Path, mode: u32) -> io::Result<AgentFiles> {
     if folder.as_os_str().as_bytes().iter().any(|byte| b" :".contains(byte)) {
         return Err(io::Error::other("LD_PRELOAD cannot hold a path with a space or a colon"));
     }
@@ -53,7 +59,11 @@ fn unpack_into(folder: &Path, mode: u32) -> io::Result<PathBuf> {
     if is_noexec(folder)? {
         return Err(io::Error::other("it is mounted noexec"));
     }
-    let path = folder.join(format!("{AGENT_FILE_PREFIX}{FINGERPRINT}.so"));
+    Ok(AgentFiles { preloaded: unpack_file(folder, ".so")?, for_cuda: unpack_file(folder, CUDA_AGENT_SUFFIX)? })
+}
+
+fn unpack_file(folder: &Path, suffix: &str) -> io::Result<PathBuf> {
+    let path = folder.join(format!("{AGENT_FILE_PREFIX}{FINGERPRINT}{suffix}"));
     let is_intact = || holds_agent(&path).unwrap_or(false);
     if !is_intact() {
         let mut draft =
@@ -70,7 +80,7 @@ fn unpack_into(folder: &Path, mode: u32) -> io::Result<PathBuf> {
 }
 
 /// Tries the user's cache, which clusters share, then the recording, then the temporary folder.
-pub fn unpack(recording: &Path) -> anyhow::Result<PathBuf> {
+pub fn unpack(recording: &Path) -> anyhow::Result<AgentFiles> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
     let fallbacks = [recording.join(".agent"), env::temp_dir().join(format!("gpuscope-{}", user_id()))];
@@ -78,7 +88,7 @@ pub fn unpack(recording: &Path) -> anyhow::Result<PathBuf> {
     for folder in cache.map(|cache| cache.join("gpuscope")).into_iter().chain(fallbacks) {
         // Whoever may read a recording must be able to copy it whole.
         match unpack_into(&folder, if folder.starts_with(recording) { 0o755 } else { 0o700 }) {
-            Ok(path) => return Ok(path),
+            Ok(files) => return Ok(files),
             Err(cause) => failures += &format!("\n  {}: {cause}", folder.display()),
         }
     }

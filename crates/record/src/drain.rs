@@ -1,15 +1,17 @@
 //! Converts spools while their processes run, so that the report is ready when the command ends.
+//!
+//! A few threads take turns at the spools, however many there are.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, OnceLock};
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use gpuscope_model::resources::ProcessId;
 use gpuscope_store::folder::Claim;
-use gpuscope_store::manifest;
+use gpuscope_store::{manifest, threads};
 
 use crate::convert::{self, Conversion};
 use crate::pace;
@@ -19,100 +21,170 @@ const POLL_PERIOD: Duration = Duration::from_millis(25);
 const HOST_POLL_PERIOD: Duration = Duration::from_millis(250);
 /// How long a process may outlive the command, as ranks do that a launcher has just killed.
 const STRAGGLER_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_THREADS_BESIDE_JOB: usize = 2;
+/// Each holds descriptors and memory. Further spools wait until one is done.
+const MAX_OPEN_SPOOLS: usize = 128;
 
-pub struct Drain {
-    root: PathBuf,
-    command: u32,
-    folder: PathBuf,
-    command_ended: Arc<OnceLock<Instant>>,
-    followers: BTreeMap<u64, JoinHandle<()>>,
-    /// Each follower holds a sender until its tables are written.
-    converting: (Sender<()>, Receiver<()>),
+struct Spool {
+    id: ProcessId,
+    path: PathBuf,
+    found: Instant,
+    conversion: Option<Box<Conversion>>,
 }
 
-/// Whether the spool is no longer needed. On any failure it stays, and whoever opens the recording tries again and reports.
-fn follow(
-    root: &Path,
-    command: u32,
-    id: ProcessId,
-    spool: &Path,
-    ended: &OnceLock<Instant>,
-) -> anyhow::Result<bool> {
-    let (began, mut conversion) = (Instant::now(), Conversion::start(spool, root, command, id)?);
-    loop {
-        conversion.catch_up()?;
-        match (conversion.is_running(), ended.get()) {
-            // A launcher outlives its ranks on other hosts.
-            (Some(false), _) | (None, Some(_)) => break,
-            (Some(true), Some(ended)) if ended.elapsed() > STRAGGLER_PATIENCE => return Ok(false),
-            (_, None) if !conversion.has_gpu_side() => {
-                thread::park_timeout(pace::period(began, HOST_POLL_PERIOD))
-            }
-            _ => thread::park_timeout(POLL_PERIOD),
+enum Progress {
+    ComeBackIn(Duration),
+    /// A spool that is kept is converted by whoever opens the recording, who also reports any failure.
+    Done { is_kept: bool },
+}
+
+#[derive(Default)]
+struct Queue {
+    /// The open spools that no thread has, by when they are due.
+    due: BTreeMap<(Instant, ProcessId), Spool>,
+    unopened: Vec<Spool>,
+    open_count: usize,
+    command_ended: Option<Instant>,
+}
+
+impl Queue {
+    fn open_more(&mut self) {
+        while self.open_count < MAX_OPEN_SPOOLS
+            && let Some(spool) = self.unopened.pop()
+        {
+            self.open_count += 1;
+            self.due.insert((spool.found, spool.id), spool);
         }
     }
-    let is_surely_over = conversion.is_running().is_some() || conversion.status()?.exit_status.is_some();
-    conversion.finish(false)?;
-    Ok(is_surely_over)
+}
+
+struct Shared {
+    root: PathBuf,
+    command: u32,
+    queue: Mutex<Queue>,
+    changed: Condvar,
+}
+
+impl Shared {
+    fn queue(&self) -> MutexGuard<'_, Queue> {
+        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits for a spool that is due. `None` once all are done for good.
+    fn next(&self) -> Option<(Spool, Option<Instant>)> {
+        let mut queue = self.queue();
+        while queue.open_count > 0 || queue.command_ended.is_none() {
+            let first = queue.due.keys().next().map(|(time, _)| time.saturating_duration_since(Instant::now()));
+            if first == Some(Duration::ZERO) {
+                return Some((queue.due.pop_first()?.1, queue.command_ended));
+            }
+            let patience = first.unwrap_or(Duration::MAX);
+            queue = self.changed.wait_timeout(queue, patience).unwrap_or_else(PoisonError::into_inner).0;
+        }
+        None
+    }
+
+    fn advance(&self, spool: &mut Spool, command_ended: Option<Instant>) -> anyhow::Result<Progress> {
+        let mut conversion = match spool.conversion.take() {
+            Some(conversion) => conversion,
+            None => Box::new(Conversion::start(&spool.path, &self.root, self.command, spool.id)?),
+        };
+        conversion.catch_up()?;
+        let is_running = conversion.is_running();
+        let pause = match (is_running, command_ended) {
+            // A launcher outlives its ranks on other hosts.
+            (Some(false), _) | (None, Some(_)) => {
+                let is_surely_over = is_running.is_some() || conversion.status()?.exit_status.is_some();
+                conversion.finish(false)?;
+                return Ok(Progress::Done { is_kept: !is_surely_over });
+            }
+            (Some(true), Some(ended)) if ended.elapsed() > STRAGGLER_PATIENCE => {
+                return Ok(Progress::Done { is_kept: true });
+            }
+            (_, None) if !conversion.has_gpu_side() => pace::period(spool.found, HOST_POLL_PERIOD),
+            _ => POLL_PERIOD,
+        };
+        spool.conversion = Some(conversion);
+        Ok(Progress::ComeBackIn(pause))
+    }
+
+    fn work(&self) {
+        while let Some((mut spool, command_ended)) = self.next() {
+            let progress = panic::catch_unwind(AssertUnwindSafe(|| self.advance(&mut spool, command_ended).ok()));
+            let mut queue = self.queue();
+            match progress.ok().flatten().unwrap_or(Progress::Done { is_kept: true }) {
+                Progress::ComeBackIn(pause) => {
+                    let pause = if queue.command_ended == command_ended { pause } else { Duration::ZERO };
+                    queue.due.insert((Instant::now() + pause, spool.id), spool);
+                }
+                Progress::Done { is_kept } => {
+                    queue.open_count -= 1;
+                    queue.open_more();
+                    drop(queue);
+                    self.changed.notify_all();
+                    if !is_kept {
+                        convert::remove_spool(&spool.path, &self.root, spool.id);
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub struct Drain {
+    shared: Arc<Shared>,
+    folder: PathBuf,
+    known: BTreeSet<u64>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Drain {
     pub fn new(claim: &Claim) -> Self {
-        let (root, command, folder) = (claim.root.clone(), claim.command.id, claim.spool_folder());
-        Self {
-            root,
-            command,
-            folder,
-            command_ended: Arc::default(),
-            followers: BTreeMap::new(),
-            converting: mpsc::channel(),
+        let (queue, changed, known, threads) = Default::default();
+        let shared = Arc::new(Shared { root: claim.root.clone(), command: claim.command.id, queue, changed });
+        Self { shared, folder: claim.spool_folder(), known, threads }
+    }
+
+    fn add_new_spools(&mut self, max_threads: usize) {
+        let Ok(spools) = manifest::numbered_entries(&self.folder, "") else { return };
+        let known = std::mem::replace(&mut self.known, spools.iter().map(|spool| spool.0).collect());
+        let mut queue = self.shared.queue();
+        for (id, path) in spools.into_iter().filter(|spool| !known.contains(&spool.0)) {
+            queue.unopened.push(Spool { id: ProcessId(id), path, found: Instant::now(), conversion: None });
+            self.shared.changed.notify_one();
+        }
+        queue.open_more();
+        for _ in self.threads.len()..queue.open_count.min(max_threads) {
+            let shared = self.shared.clone();
+            self.threads.extend(thread::Builder::new().stack_size(convert::STACK_BYTES).spawn(move || shared.work()));
         }
     }
 
     pub fn follow_new_spools(&mut self) {
-        let spools = manifest::numbered_entries(&self.folder, "").unwrap_or_default();
-        // A thread's stack is only freed with its handle.
-        self.followers
-            .retain(|id, follower| !follower.is_finished() || spools.iter().any(|spool| spool.0 == *id));
-        for (id, spool) in spools {
-            if self.followers.contains_key(&id) {
-                continue;
-            }
-            let (root, command, ended) = (self.root.clone(), self.command, self.command_ended.clone());
-            let converting = self.converting.0.clone();
-            let body = move || {
-                let is_done = follow(&root, command, ProcessId(id), &spool, &ended);
-                drop(converting);
-                if is_done.unwrap_or(false) {
-                    convert::remove_spool(&spool, &root, ProcessId(id));
-                }
-            };
-            if let Ok(follower) = thread::Builder::new().stack_size(convert::STACK_BYTES).spawn(body) {
-                self.followers.insert(id, follower);
-            }
-        }
+        self.add_new_spools(MAX_THREADS_BESIDE_JOB);
     }
 
     /// Returns once the tables are written. Removing large spools takes a while, and goes on meanwhile.
     pub fn finish(mut self) -> Tidying {
-        let _ = self.command_ended.set(Instant::now());
-        self.follow_new_spools();
-        self.followers.values().for_each(|follower| follower.thread().unpark());
-        drop(self.converting.0);
-        let _ = self.converting.1.recv();
-        Tidying { folder: self.folder, followers: self.followers.into_values().collect() }
+        self.add_new_spools(threads::count());
+        let (mut queue, now) = (self.shared.queue(), Instant::now());
+        queue.command_ended = Some(now);
+        queue.due = std::mem::take(&mut queue.due).into_values().map(|spool| ((now, spool.id), spool)).collect();
+        self.shared.changed.notify_all();
+        drop(self.shared.changed.wait_while(queue, |queue| queue.open_count > 0 && !self.threads.is_empty()));
+        Tidying { folder: self.folder, threads: self.threads }
     }
 }
 
 /// Dropping it waits until the spools are gone.
 pub struct Tidying {
     folder: PathBuf,
-    followers: Vec<JoinHandle<()>>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl Drop for Tidying {
     fn drop(&mut self) {
-        self.followers.drain(..).for_each(|follower| drop(follower.join()));
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
         convert::remove_empty_spool_folders(&self.folder);
     }
 }

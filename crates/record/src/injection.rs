@@ -1,17 +1,22 @@
 //! The variables that load the agent, and getting them past launchers.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use gpuscope_model::launcher;
 use gpuscope_nvidia::{driver, nvtx};
-use gpuscope_spool::settings::{self, AGENT_FILE_PREFIX, Settings};
+use gpuscope_spool::preload::{self, Unfollowed, VARIABLE as PRELOAD};
+use gpuscope_spool::settings::{self, Settings};
 use memchr::memmem;
 
-const PRELOAD: &str = "LD_PRELOAD";
+use crate::agent_file::AgentFiles;
+
+pub fn obstacle_in(program: &Path) -> Option<Unfollowed> {
+    preload::obstacle_in(&CString::new(program.as_os_str().as_bytes()).ok()?)
+}
 
 fn name_of(program: &OsStr) -> String {
     Path::new(program).file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -38,16 +43,13 @@ fn name_variables_for_open_mpi(command: &mut Command, names: &[&str], arguments:
     }
 }
 
-/// The agent comes first and hands each call on, so that other tools see it too. It replaces that of an outer recorder.
+/// The agent replaces that of an outer recorder.
 fn preload_list(agent: &Path, others: &[u8]) -> Vec<u8> {
-    let is_kept = |library: &&[u8]| {
-        !library.is_empty() && memmem::find(library, AGENT_FILE_PREFIX.as_bytes()).is_none()
-    };
-    let others = others.split(|byte| b": ".contains(byte)).filter(is_kept);
+    let others = preload::libraries(others).filter(|library| !preload::is_agent(library));
     [agent.as_os_str().as_bytes()].into_iter().chain(others).collect::<Vec<_>>().join(&b':')
 }
 
-/// Adds the agent where the arguments of `env` or a launcher set the list anew.
+/// Adds the agent where a launcher's arguments set the list anew, which may be for other hosts.
 fn with_agent_kept(agent: &Path, arguments: &[OsString]) -> Vec<OsString> {
     let rewrite = |(index, argument): (usize, &OsString)| {
         let bytes = argument.as_bytes();
@@ -78,13 +80,14 @@ fn with_agent_kept(agent: &Path, arguments: &[OsString]) -> Vec<OsString> {
 pub fn inject(
     command: &mut Command,
     arguments: &[OsString],
-    agent: &Path,
+    files: &AgentFiles,
     settings: &Settings,
     names_variables: bool,
 ) {
+    let agent = files.preloaded.as_path();
     let mut variables = vec![
-        (driver::INJECTION_VARIABLE, agent.into()),
-        (nvtx::INJECTION_VARIABLE, agent.into()),
+        (driver::INJECTION_VARIABLE, files.for_cuda.clone().into()),
+        (nvtx::INJECTION_VARIABLE, files.for_cuda.clone().into()),
         (settings::VARIABLE, OsString::from(settings.encode())),
     ];
     let (program, preloads) = (name_of(command.get_program()), settings.host.needs_preload());
@@ -101,7 +104,7 @@ pub fn inject(
             arguments,
         );
     }
-    let sets_variables = preloads && (program == "env" || launcher::is_launcher(&program));
+    let sets_variables = preloads && launcher::is_launcher(&program);
     command.envs(variables).args(if sets_variables {
         with_agent_kept(agent, arguments)
     } else {

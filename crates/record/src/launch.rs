@@ -5,31 +5,26 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{self};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use anyhow::Context;
-use gpuscope_model::launcher;
+use gpuscope_model::{launcher, shell};
 use gpuscope_model::resources::Ending;
 use gpuscope_nvidia::{driver, locate};
+use gpuscope_spool::preload::Unfollowed;
 use gpuscope_spool::profile::ProfileChoice;
-use gpuscope_spool::raw::RawFile;
 use gpuscope_spool::settings::{self, HostChoice, Settings, WindowChoice};
-use gpuscope_spool::{cpu_clock, machine};
+use gpuscope_spool::machine;
 use gpuscope_store::Recording;
 use gpuscope_store::folder::Claim;
 use gpuscope_store::manifest::{Command, Manifest};
 
-use crate::drain::{Drain, Tidying};
-use crate::gpu_sampler::GpuSampler;
-use crate::meter::Meter;
-use crate::outside::Outside;
+use crate::agent_file::AgentFiles;
+use crate::converter::{Converter, Task};
 use crate::signals::Relay;
-use crate::{agent_file, injection, now_ns, pace};
+use crate::{agent_file, injection, now_ns, outside};
 
 const DEFAULT_FOLDER_PREFIX: &str = "gpuscope-";
-const NEW_SPOOL_PERIOD: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Options {
@@ -47,15 +42,6 @@ pub struct Options {
     pub host: HostChoice,
     /// The time between samples of the GPUs' own counters, if they are wanted.
     pub gpu_metrics_period_ns: Option<i64>,
-}
-
-pub struct Outcome {
-    pub ending: Ending,
-    /// `None` if the disk was full from the start.
-    pub root: Option<PathBuf>,
-    /// Under a launcher, true only for the last rank to finish.
-    pub should_report: bool,
-    _tidying: Option<Tidying>,
 }
 
 /// What the user should hear while the command runs.
@@ -159,8 +145,7 @@ fn claim_folder(options: &Options) -> gpuscope_store::Result<Claim> {
     }
 }
 
-/// Gives the agent's file.
-fn prepare(claim: &Claim, settings: &mut Settings) -> anyhow::Result<PathBuf> {
+fn prepare(claim: &Claim, settings: &mut Settings) -> anyhow::Result<AgentFiles> {
     let agent = agent_file::unpack(&std::path::absolute(&claim.root)?)?;
     settings.folder = std::path::absolute(claim.spool_folder())?.into();
     // If this fails, so does each agent, and says so.
@@ -169,18 +154,13 @@ fn prepare(claim: &Claim, settings: &mut Settings) -> anyhow::Result<PathBuf> {
     Ok(agent)
 }
 
-/// The first perf event of a machine waits some 15 ms for the kernel to switch perf on. This one does so beside the
-/// launcher's start, and keeps it on.
-fn switch_perf_on(period_ns: i64) -> io::Result<JoinHandle<io::Result<RawFile>>> {
-    thread::Builder::new().spawn(move || cpu_clock::open(process::id(), period_ns))
-}
-
 fn ending_of(status: process::ExitStatus) -> Ending {
     status.signal().map_or(Ending::Exit(status.code().unwrap_or(1)), Ending::Signal)
 }
 
-/// Runs the command to its end.
-pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome> {
+/// Runs the command to its end. `report` gets the recording's folder, in a process of its own. Under a launcher it runs only for
+/// the last rank to finish.
+pub fn record(options: &Options, tell: impl Fn(News), report: impl Fn(&Path)) -> anyhow::Result<Ending> {
     let warn = |message: &str| tell(News::Trouble(message));
     let (program, arguments) = options.command.split_first().context("there is no command to record")?;
     let resolve_cupti = |path: &PathBuf| {
@@ -204,11 +184,11 @@ pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome>
         host: options.host,
         recorder_host: machine::host_name(),
     };
-    check_startable(program)?;
+    let file = check_startable(program)?;
+    let obstacle = settings.host.needs_preload().then(|| injection::obstacle_in(&file)).flatten();
     let mut command = process::Command::new(program);
     let names_variables = injection::needs_variables_named(program);
     let mut relay = Relay::new();
-    let _perf_switch = settings.host.sample_period_ns.map(switch_perf_on);
     let mut claim = match claim_folder(options) {
         Ok(claim) => Some(claim),
         // A job that has waited hours in a queue should still run.
@@ -226,41 +206,44 @@ pub fn record(options: &Options, tell: impl Fn(News)) -> anyhow::Result<Outcome>
     let agent = claim.as_ref().map(|claim| prepare(claim, &mut settings)).transpose();
     let started = agent.and_then(|agent| {
         match agent {
-            Some(agent) => injection::inject(&mut command, arguments, &agent, &settings, names_variables),
-            None => _ = command.args(arguments),
+            Some(agent) if obstacle.is_none_or(|cause| cause == Unfollowed::Privileged) => injection::inject(&mut command, arguments, &agent, &settings, names_variables),
+            _ => _ = command.args(arguments),
         }
         relay.spawn(&mut command).map_err(|cause| CannotStart { program: program.clone(), cause }.into())
     });
-    let mut child = started.inspect_err(|_| claim.take().map_or((), Claim::withdraw))?;
-    let Some(mut claim) = claim else {
-        let ending = ending_of(relay.wait(&mut child, Duration::from_secs(1), || Duration::from_secs(1))?);
-        return Ok(Outcome { ending, root: None, should_report: false, _tidying: None });
-    };
+    let job = started.inspect_err(|_| claim.take().map_or((), Claim::withdraw))?;
+    let Some(mut claim) = claim else { return Ok(ending_of(relay.wait(job)?)) };
 
     if claim.is_shared && claim.command.id == 0 {
         tell(News::SharedRecording(&claim.root));
     }
     let save = |claim: &Claim| claim.save().unwrap_or_else(|error| warn(&error.to_string()));
-    claim.command.pid = Some(child.id());
+    claim.command.pid = Some(job);
     save(&claim);
-    let (meter, mut outside) = (Meter::start(&settings), Outside::new(&settings, child.id()));
-    let gpu_sampler = options.gpu_metrics_period_ns.and_then(|ns| GpuSampler::start(&settings, ns));
-    let (began, mut drain) = (Instant::now(), Drain::new(&claim));
-    outside.follow();
-    let ending = ending_of(relay.wait(&mut child, NEW_SPOOL_PERIOD, || {
-        outside.follow();
-        drain.follow_new_spools();
-        if outside.is_watching() { NEW_SPOOL_PERIOD } else { pace::period(began, NEW_SPOOL_PERIOD) }
-    })?);
+    obstacle.into_iter().for_each(|cause| outside::note_unfollowed(&settings, job, &file, cause));
+    let start_converter = |claim: &Claim, relay: &Relay| {
+        let gpu_metrics_period_ns = options.gpu_metrics_period_ns;
+        Converter::start(&Task { claim, settings: &settings, gpu_metrics_period_ns, report: &report }, relay)
+    };
+    let converter = start_converter(&claim, &relay);
+    let ending = ending_of(relay.wait(job)?);
     (claim.command.end_ns, claim.command.ending) = (Some(now_ns()), Some(ending));
     claim.command.awaited_window =
         options.window.range.is_some() || now_ns() - claim.command.start_ns < options.window.delay_ns;
     save(&claim);
-    outside.finish();
-    meter.into_iter().for_each(Meter::finish);
-    gpu_sampler.into_iter().for_each(GpuSampler::finish);
-    let _tidying = Some(drain.finish());
+
+    let converter = converter.ok().filter(|converter| !converter.has_ended()).map(Ok).unwrap_or_else(|| {
+        warn("the process that converts the recording did not last, so energy, GPU metrics and samples of static programs may be missing.");
+        start_converter(&claim, &relay)
+    });
     relay.release();
-    let should_report = claim.finish_and_ask_if_last();
-    Ok(Outcome { ending, should_report, root: Some(claim.root), _tidying })
+    let failure = match converter.and_then(Converter::finish) {
+        Ok(status) => status.filter(|status| !status.success()).map(|status| ending_of(status).to_string()),
+        Err(error) => Some(format!("could not start: {error}")),
+    };
+    if let Some(failure) = failure {
+        let root = shell::quote(&claim.root.to_string_lossy());
+        warn(&format!("there is no report, because the process that makes it {failure}.\nThe recording is kept. Try: gpuscope report {root}"));
+    }
+    Ok(ending)
 }

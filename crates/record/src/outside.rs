@@ -11,6 +11,7 @@ use gpuscope_model::host::Sampler;
 use gpuscope_model::launcher;
 use gpuscope_spool::cpu_clock::Ring;
 use gpuscope_spool::host::{Gap, Gate, HostEvent, Module, Place, Sample, StackChange};
+use gpuscope_spool::preload::Unfollowed;
 use gpuscope_spool::procfs::{self, Mapping};
 use gpuscope_spool::settings::{HostChoice, Settings};
 use gpuscope_spool::{clock, machine};
@@ -133,6 +134,17 @@ impl Watched {
             }
         }
     }
+}
+
+/// Says in a spool of our own why the command itself runs without the agent.
+pub fn note_unfollowed(settings: &Settings, pid: u32, file: &Path, cause: Unfollowed) {
+    let start = machine::describe(&pid.to_string(), pid, |name| std::env::var(name).ok());
+    let Some(spool) = OwnSpool::create(Path::new(&settings.folder), start) else { return };
+    let (choice, gate) = (HostChoice::default(), settings.window.first_gate());
+    spool.log(HostEvent::Watching { choice, gate, cpu_model: machine::cpu_model().to_vec().into() });
+    let program = file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    spool.log(HostEvent::Gap(Gap::Unfollowed { program, cause }));
+    spool.close();
 }
 
 pub struct Outside<'a> {

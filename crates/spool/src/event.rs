@@ -85,7 +85,7 @@ pub enum Trouble {
     NoCupti(Vec<(String, String)>),
     /// Another tool had CUPTI first. It may have given its name.
     OtherProfiler(Option<String>),
-    /// Another tool asked for CUPTI after us, and got nothing.
+    /// Another tool asked for CUPTI after us, and got nothing. Only old spools have it.
     RivalRefused,
     /// Another tool took CUPTI over while we were recording.
     Displaced,
@@ -108,6 +108,13 @@ pub enum Trouble {
     HeldBack {
         waited_ns: u64,
     },
+    /// A profiler inside the program had CUPTI. It comes first without its end.
+    SteppedAside {
+        start_ns: i64,
+        end_ns: Option<i64>,
+    },
+    /// CUPTI has known faults in calls that the agent then avoids.
+    FaultyCupti,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

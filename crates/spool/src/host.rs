@@ -9,6 +9,7 @@ use gpuscope_model::host::Sampler;
 use gpuscope_model::mpi::MpiKind;
 use serde::{Deserialize, Serialize};
 
+use crate::preload::Unfollowed;
 use crate::settings::HostChoice;
 use crate::totals::VALUE_COUNT;
 
@@ -109,6 +110,14 @@ pub enum Gap {
     StaticProgram,
     NoOutsideSampler(i32),
     Panic(String),
+    /// The process began with the sampler's signal ignored or blocked.
+    SignalUnavailable,
+    /// With the error number.
+    NotWrapped(i32),
+    Unfollowed {
+        program: String,
+        cause: Unfollowed,
+    },
 }
 
 /// When the recording is on: between the two times, while it is open.

@@ -14,6 +14,7 @@ pub mod host;
 pub mod log;
 pub mod machine;
 pub mod pace;
+pub mod preload;
 pub mod procfs;
 pub mod profile;
 pub mod raw;

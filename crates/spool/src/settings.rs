@@ -10,6 +10,8 @@ use crate::profile::ProfileChoice;
 pub const VARIABLE: &str = "GPUSCOPE_AGENT";
 /// How the name of the agent's file begins.
 pub const AGENT_FILE_PREFIX: &str = "libgpuscope-agent-";
+/// How the name of the agent's second copy ends, in place of `.so`. CUDA and NVTX load that one.
+pub const CUDA_AGENT_SUFFIX: &str = "-cuda.so";
 /// For users: if it is set, the recorder sets [`Settings::skips_structure`].
 pub const SKIP_STRUCTURE_VARIABLE: &str = "GPUSCOPE_SKIP_STRUCTURE";
 

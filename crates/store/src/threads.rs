@@ -1,7 +1,7 @@
 //! Spreads work over a few threads. Where none can be started, the caller does it all.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use crate::Result;
@@ -9,9 +9,21 @@ use crate::Result;
 /// Login nodes have many cores, and many users.
 const MAX_THREADS: usize = 8;
 
+static ARE_HELPERS_ALLOWED: AtomicBool = AtomicBool::new(true);
+
+/// Without helpers, each caller does all of its own work.
+pub fn allow_helpers(are_allowed: bool) {
+    ARE_HELPERS_ALLOWED.store(are_allowed, Ordering::Relaxed);
+}
+
+/// For one more thread, if that is allowed.
+pub(crate) fn helper() -> Option<thread::Builder> {
+    ARE_HELPERS_ALLOWED.load(Ordering::Relaxed).then(thread::Builder::new)
+}
+
 pub fn count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
-    MAX_THREADS.min(*COUNT)
+    helper().map_or(1, |_| MAX_THREADS.min(*COUNT))
 }
 
 /// Does each of the tasks `0..task_count` once, with a thread for each state.

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::{fs, mem};
 
 use gpuscope_model::resources::ProcessId;
@@ -77,7 +77,7 @@ impl<Row: Table> TableWriter<Row> {
         self.await_group()?;
         mem::swap(&mut self.pending, &mut lock(&self.encoder).rows);
         let encoder = self.encoder.clone();
-        self.encoding = thread::Builder::new().spawn(move || lock(&encoder).write_group()).ok();
+        self.encoding = crate::threads::helper().and_then(|helper| helper.spawn(move || lock(&encoder).write_group()).ok());
         if self.encoding.is_some() { Ok(()) } else { lock(&self.encoder).write_group() }
     }
 }

@@ -1,6 +1,7 @@
 //! A stand-in for libcupti. The player feeds it captured records, and it treats them as CUPTI 13.0 was seen to.
 //!
 //! `STANDIN_RIVAL=NAME` makes it taken by another tool. `STANDIN_OLD` makes it refuse what CUPTI 12.0 lacks.
+//! `STANDIN_FAULTY` gives it the faults of CUPTI 13.0 before Update 1, every time.
 //! `STANDIN_FAIL` makes any function fail: see [`faults`].
 
 // The contract of each function is that of its namesake in CUPTI's headers.
@@ -23,6 +24,10 @@ const INVALID_KIND: u32 = 21;
 
 fn refused_if_old() -> u32 {
     if std::env::var_os("STANDIN_OLD").is_some() { INVALID_PARAMETER } else { 0 }
+}
+
+fn is_faulty() -> bool {
+    std::env::var_os("STANDIN_FAULTY").is_some()
 }
 
 /// Exports functions with CUPTI's convention: 0 is success.
@@ -53,7 +58,7 @@ pub mod tape;
 
 exports! {
     fn cuptiGetVersion(version: *mut u32) {
-        *version = if refused_if_old() == 0 { 130001 } else { 18 };
+        *version = if refused_if_old() != 0 { 18 } else if is_faulty() { 130000 } else { 130001 };
         0
     }
     fn cuptiSubscribe_v2(handle: *mut usize, callback: Callback, _: usize, params: *mut SubscriberParams) {
@@ -67,8 +72,17 @@ exports! {
         (*handle, state().subscriber) = (1, Some(callback));
         0
     }
-    fn cuptiEnableCallback(_: u32, _: usize, domain: u32, id: u32) {
-        state().callbacks.insert((domain, id));
+    fn cuptiUnsubscribe(_: usize) {
+        let mut state = state();
+        (state.subscriber, state.callbacks) = Default::default();
+        0
+    }
+    fn cuptiFinalize() {
+        assert!(std::env::var_os("CUDA_INJECTION64_PATH").is_none(), "it can crash a program that is being traced");
+        0
+    }
+    fn cuptiEnableCallback(on: u32, _: usize, domain: u32, id: u32) {
+        if on == 0 { state().callbacks.remove(&(domain, id)) } else { state().callbacks.insert((domain, id)) };
         0
     }
     fn cuptiGetCallbackName(domain: u32, id: u32, name: *mut *const c_char) {
@@ -89,8 +103,16 @@ exports! {
         // The tapes hold no stream handles.
         INVALID_PARAMETER
     }
-    fn cuptiSetThreadIdType(_: u32) {
+    fn cuptiSetThreadIdType(kind: u32) {
+        state().thread_id_type = kind;
         0
+    }
+    fn cuptiGetThreadIdType(kind: *mut u32) {
+        *kind = state().thread_id_type;
+        0
+    }
+    fn cuptiActivityGetAttribute(attribute: u32, _: *mut usize, _: *mut c_void) {
+        if attribute == attribute::PER_THREAD_BUFFERS { refused_if_old() } else { 0 }
     }
     fn cuptiActivitySetAttribute(attribute: u32, _: *mut usize, _: *mut c_void) {
         if attribute == attribute::PER_THREAD_BUFFERS { refused_if_old() } else { 0 }
@@ -112,21 +134,25 @@ exports! {
             return NOT_READY;
         }
         state.kinds.insert(kind);
+        state.calls.retain(|call, _| call.0 != kind);
+        0
+    }
+    fn cuptiActivityEnableAndDump(kind: u32) {
+        state().kinds.insert(kind);
         0
     }
     fn cuptiActivityDisable(kind: u32) {
+        assert!(kind != kind::KERNEL || !is_faulty(), "it can hang here");
         let mut state = state();
         state.kinds.remove(&kind);
-        state.calls.retain(|call| call.0 != kind);
+        state.calls.retain(|call, _| call.0 != kind);
         0
     }
-    fn cuptiActivityEnableRuntimeApi(id: u32, _: u8) {
-        state().calls.extend((refused_if_old() == 0).then_some((kind::RUNTIME_CALL, id)));
-        refused_if_old()
+    fn cuptiActivityEnableRuntimeApi(id: u32, on: u8) {
+        state().switch_call(kind::RUNTIME_CALL, id, on != 0)
     }
-    fn cuptiActivityEnableDriverApi(id: u32, _: u8) {
-        state().calls.extend((refused_if_old() == 0).then_some((kind::DRIVER_CALL, id)));
-        refused_if_old()
+    fn cuptiActivityEnableDriverApi(id: u32, on: u8) {
+        state().switch_call(kind::DRIVER_CALL, id, on != 0)
     }
     fn cuptiActivityGetNextRecord(_: *mut u8, _: usize, record: *mut *mut u8) {
         state().record_sizes.get(&(*record).cast::<u32>().read()).map_or(INVALID_KIND, |&size| {
@@ -139,6 +165,7 @@ exports! {
         0
     }
     fn cuptiActivityFlushAll(forced: u32) {
+        assert!(forced != 0 || !is_faulty(), "it can crash here");
         state().flush(forced != 0);
         0
     }

@@ -35,7 +35,9 @@ pub struct State {
     pub clock: Option<Clock>,
     pub callbacks: BTreeSet<(u32, u32)>,
     pub kinds: BTreeSet<u32>,
-    pub calls: BTreeSet<(u32, u32)>,
+    /// Single calls that are switched on or off, whatever their kind is.
+    pub calls: BTreeMap<(u32, u32), bool>,
+    pub thread_id_type: u32,
     pub call_names: BTreeMap<(u32, u32), CString>,
     pub record_sizes: BTreeMap<u32, usize>,
     pub dropped: usize,
@@ -77,6 +79,14 @@ impl State {
         self.subscriber.filter(|_| self.callbacks.contains(&(domain, id)))
     }
 
+    /// Once there have been records, a single call is switched on only within its kind.
+    pub fn switch_call(&mut self, kind: u32, id: u32, on: bool) -> u32 {
+        if crate::refused_if_old() == 0 && (!on || self.pid.is_none() || self.kinds.contains(&kind)) {
+            self.calls.insert((kind, id), on);
+        }
+        crate::refused_if_old()
+    }
+
     fn buffer_with_room(&mut self, bytes: usize) -> Option<&mut Buffer> {
         if self.buffers.last().is_none_or(|buffer| buffer.used + bytes > buffer.size) {
             let (mut address, mut size, mut max_records) = (std::ptr::null_mut(), 0, 0);
@@ -105,9 +115,8 @@ impl State {
     pub fn record(&mut self, mut record: Vec<u8>, name: CString) {
         self.pid.get_or_insert(std::process::id());
         let record_kind = u32::from_bytes(&record).unwrap();
-        if !self.kinds.contains(&record_kind)
-            && !self.calls.contains(&(record_kind, layout::call::ID.read(&record).unwrap()))
-        {
+        let call = self.calls.get(&(record_kind, layout::call::ID.read(&record).unwrap()));
+        if !call.copied().unwrap_or(self.kinds.contains(&record_kind)) {
             return;
         }
         if let Some(offset) = activity::name_offset(record_kind) {

@@ -11,15 +11,15 @@ use std::sync::{Mutex, PoisonError};
 use gpuscope_model::files::IoOperation::{self, Read, Sync};
 use gpuscope_model::files::SMALL_WRITE_BYTES;
 use gpuscope_spool::event::Event;
-use gpuscope_spool::host::{Gap, HostEvent, MAX_FILES};
+use gpuscope_spool::host::{HostEvent, MAX_FILES};
 use gpuscope_spool::raw;
 use gpuscope_spool::settings::Settings;
 use gpuscope_spool::totals::{Key, Slot, files, thread};
 use rustc_hash::FxBuildHasher;
 
-use super::linking::{self, Call, Hook, LIBC, Stub, hook};
 use super::pen::{BUFFER_BYTES, Pen};
 use super::threads::{self, Thread};
+use crate::linking::{self, Binding, Call, Hook, Object, hooks};
 use crate::{clock, guest};
 
 /// Higher ones are looked up at each call.
@@ -109,7 +109,7 @@ impl Files {
         if status.st_mode & libc::S_IFMT != libc::S_IFREG {
             return Some(IGNORED);
         }
-        thread.write(|pen| {
+        thread.write_on_own_stack(|pen| {
             let mut link = [0; 48];
             write!(&mut link[..], "/proc/thread-self/fd/{descriptor}").ok()?;
             let buffer = pen.buffer.as_mut_ptr();
@@ -192,7 +192,7 @@ enum At {
 /// A copy reads one file and writes another. Its time goes to the first that is counted.
 type Transfers = &'static [(At, IoOperation)];
 
-unsafe extern "C-unwind" fn transfer(hook: &Hook<Transfers>, call: Call) -> usize {
+unsafe extern "C-unwind" fn transfer(binding: &Binding<Transfers>, call: Call) -> usize {
     let arguments = call.registers();
     let begun = guest::enter(|| {
         let host = super::current().filter(|host| host.choice.files)?;
@@ -205,12 +205,12 @@ unsafe extern "C-unwind" fn transfer(hook: &Hook<Transfers>, call: Call) -> usiz
             };
             Some((host.files.file_of(descriptor)?, operation))
         };
-        let files = [0, 1].map(|index| hook.data.get(index).and_then(file_of));
+        let files = [0, 1].map(|index| binding.data.get(index).and_then(file_of));
         let start_ns = files.iter().any(Option::is_some).then(clock::now_ns)?;
         host.is_on(start_ns).then_some((files, start_ns))
     });
     // SAFETY: the arguments are the program's.
-    let result = unsafe { hook.forward(call, arguments) };
+    let result = unsafe { binding.forward(arguments) };
     if let Some((files, mut start_ns)) = begun {
         guest::enter(|| {
             let end_ns = clock::now_ns();
@@ -239,20 +239,20 @@ enum Changed {
     Any,
 }
 
-unsafe extern "C-unwind" fn change(hook: &Hook<Changed>, call: Call) -> usize {
+unsafe extern "C-unwind" fn change(binding: &Binding<Changed>, call: Call) -> usize {
     let (arguments, files) = (call.registers(), super::current().map(|host| &host.files));
     let forget = |descriptor: usize| files.into_iter().for_each(|files| files.forget(descriptor));
     // SAFETY: it is an open stream of a file, for which `fileno` leaves `errno` alone.
     let forget_stream = |stream: usize| forget(unsafe { libc::fileno(stream as *mut libc::FILE) } as usize);
     // Afterwards, another thread may already have the number again.
-    match hook.data {
+    match *binding.data {
         Changed::Closed(At::Argument(position)) => forget(arguments[position]),
         Changed::Closed(At::Stream) => forget_stream(arguments[0]),
         _ => {}
     }
     // SAFETY: the arguments are the program's.
-    let result = unsafe { hook.forward(call, arguments) };
-    match hook.data {
+    let result = unsafe { binding.forward(arguments) };
+    match *binding.data {
         Changed::Opened => forget(result),
         Changed::OpenedStream if result != 0 => forget_stream(result),
         Changed::Any => {
@@ -264,48 +264,48 @@ unsafe extern "C-unwind" fn change(hook: &Hook<Changed>, call: Call) -> usize {
     result
 }
 
-macro_rules! hooks {
-    ($($way:ident $handler:ident: $type:ty = $data:expr => $($name:literal)+;)+) => {
-        &[$($(hook!($way $name, LIBC, $handler, $type, $data)),+),+]
-    };
-}
-
 const FIRST: At = At::Argument(0);
+const READ: Transfers = &[(FIRST, Read)];
+const WRITE: Transfers = &[(FIRST, IoOperation::Write)];
+const SYNC: Transfers = &[(FIRST, Sync)];
+const SEND: Transfers = &[(FIRST, IoOperation::Write), (At::Argument(1), Read)];
+const COPY: Transfers = &[(At::Argument(2), IoOperation::Write), (FIRST, Read)];
+const STREAM_READ: Transfers = &[(At::Stream, Read)];
+const STREAM_WRITE: Transfers = &[(At::Stream, IoOperation::Write)];
 
-pub static HOOKS: &[Stub] = hooks! {
-    exported transfer: Transfers = &[(FIRST, Read)] =>
-        "read" "pread" "pread64" "readv" "preadv" "preadv64" "preadv2" "preadv64v2" "__read_chk" "__pread_chk" "__pread64_chk";
-    exported transfer: Transfers = &[(FIRST, IoOperation::Write)] =>
-        "write" "pwrite" "pwrite64" "writev" "pwritev" "pwritev64" "pwritev2" "pwritev64v2";
-    exported transfer: Transfers = &[(FIRST, Sync)] => "fsync" "fdatasync";
-    exported transfer: Transfers = &[(FIRST, IoOperation::Write), (At::Argument(1), Read)] => "sendfile" "sendfile64";
-    exported transfer: Transfers = &[(At::Argument(2), IoOperation::Write), (FIRST, Read)] => "copy_file_range" "splice";
-    exported change: Changed = Changed::Closed(FIRST) => "close";
-    exported change: Changed = Changed::Opened => "open" "open64" "openat" "openat64" "creat" "creat64" "dup2" "dup3";
-    exported change: Changed = Changed::OpenedStream => "fopen" "fopen64" "freopen" "freopen64";
-    exported change: Changed = Changed::Any => "pclose" "close_range" "closefrom";
+pub static HOOKS: &[Hook] = hooks! {
+    transfer(READ) => "read", "pread", "pread64", "readv", "preadv", "preadv64", "preadv2", "preadv64v2", "__read_chk",
+        "__pread_chk", "__pread64_chk";
+    transfer(WRITE) => "write", "pwrite", "pwrite64", "writev", "pwritev", "pwritev64", "pwritev2", "pwritev64v2";
+    transfer(SYNC) => "fsync", "fdatasync";
+    transfer(SEND) => "sendfile", "sendfile64";
+    transfer(COPY) => "copy_file_range", "splice";
+    change(Changed::Closed(FIRST)) => "close";
+    change(Changed::Opened) => "open", "open64", "openat", "openat64", "creat", "creat64", "dup2", "dup3";
+    change(Changed::OpenedStream) => "fopen", "fopen64", "freopen", "freopen64";
+    change(Changed::Any) => "pclose", "close_range", "closefrom";
 };
 
-static STREAM_HOOKS: &[Stub] = hooks! {
-    hidden transfer: Transfers = &[(At::Stream, Read)] => "_IO_file_read";
-    hidden transfer: Transfers = &[(At::Stream, IoOperation::Write)] => "_IO_file_write";
-    hidden change: Changed = Changed::Closed(At::Stream) => "_IO_file_close";
+static STREAM_HOOKS: &[Hook] = hooks! {
+    transfer(STREAM_READ) => "_IO_file_read";
+    transfer(STREAM_WRITE) => "_IO_file_write";
+    change(Changed::Closed(At::Stream)) => "_IO_file_close";
 };
 
 /// glibc's streams reach the kernel through two tables of functions, and not through `read` and `write`. Taking those
 /// entries sees `fprintf`, `putc` and all the rest, and costs a buffered call nothing.
-pub fn watch_stdio() -> Result<(), Gap> {
+pub fn watch_stdio() -> Option<()> {
     const TABLE_WORDS: usize = 21;
-    for table in [c"_IO_file_jumps", c"_IO_wfile_jumps"] {
-        let table = linking::global(table).ok_or(Gap::Stdio)? as *mut usize;
-        for stub in STREAM_HOOKS {
-            let real = stub.next.find(0).ok_or(Gap::Stdio)?;
-            // SAFETY: the table has so many words, and the stub takes the place of the function that it calls.
-            unsafe {
-                let entry = (0..TABLE_WORDS).map(|index| table.add(index)).find(|entry| entry.read() == real);
-                linking::overwrite(entry.ok_or(Gap::Stdio)?, stub.address()).ok_or(Gap::Stdio)?;
-            }
+    let (library, mut edits) = (Object::containing(libc::gnu_get_libc_version as *const () as usize)?, Vec::new());
+    for table in ["_IO_file_jumps", "_IO_wfile_jumps"] {
+        let table = library.symbol(table)? as *const usize;
+        for hook in STREAM_HOOKS {
+            let real = library.symbol(hook.name)?;
+            // SAFETY: the table has so many words.
+            let entry = unsafe { (0..TABLE_WORDS).map(|index| table.add(index)).find(|entry| entry.read() == real) }?;
+            edits.push((entry as usize, linking::bind(hook, real, [0; 2])?));
         }
     }
-    Ok(())
+    // SAFETY: each stub takes the place of the function that it calls.
+    unsafe { linking::write_words(&library, &mut edits) }.ok()
 }

@@ -3,18 +3,19 @@
 //! Samples and files are recorded inside signal handlers, ours or the program's. So all that they reach calls no `malloc`,
 //! and takes a lock only through [`threads::Thread::write`], which a thread cannot enter twice.
 
+mod children;
 mod energy;
 mod files;
-mod linking;
 mod mpi;
 mod openmp;
 mod pen;
 mod sampler;
 mod signal;
+mod signal_stack;
 mod stacks;
 mod threads;
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -27,12 +28,22 @@ use gpuscope_spool::home::Home;
 use gpuscope_spool::host::{Gap, Gate, HostEvent};
 use gpuscope_spool::log::{self, Frame, Side};
 use gpuscope_spool::raw::Map;
-use gpuscope_spool::settings::{self, HostChoice, Settings};
+use gpuscope_spool::settings::{HostChoice, Settings};
 use gpuscope_spool::{machine, totals};
 
 pub use self::energy::measure_energy;
+pub use self::mpi::{LIBRARIES as MPI_LIBRARIES, TOOLS as MPI_TOOLS};
+pub use self::openmp::{GNU_RUNTIMES, TOOL_STARTERS};
 use self::pen::{Allowance, Pen};
+use crate::linking::{self, Family};
 use crate::{guest, process};
+
+/// Before glibc 2.34, some of its functions are in the other two files.
+pub static C_LIBRARY: Family = Family {
+    recognize: |object| matches!(object.soname()?, b"libc.so.6" | b"libpthread.so.0" | b"libdl.so.2").then_some([0; 2]),
+    hooks: &[linking::HOOKS, children::HOOKS, files::HOOKS, signal::HOOKS, signal_stack::HOOKS, threads::HOOKS],
+    optional_prefix: "",
+};
 
 /// A forked child gets a new one.
 pub struct Host {
@@ -56,6 +67,8 @@ pub struct Host {
     mpi_events: Allowance,
     io_events: Allowance,
     unsampled_ns: AtomicI64,
+    /// The log says how the process is sampled.
+    has_sampler: AtomicBool,
 }
 
 static HOST: AtomicPtr<Host> = AtomicPtr::new(ptr::null_mut());
@@ -105,6 +118,7 @@ impl Host {
             mpi_events: Allowance::default(),
             io_events: Allowance::default(),
             unsampled_ns: AtomicI64::new(0),
+            has_sampler: false.into(),
         })
     }
 
@@ -128,7 +142,8 @@ impl Host {
 fn begin(settings: &Settings, gaps: &[Gap]) -> Option<()> {
     let host: &'static Host = Box::leak(Box::new(Host::new(settings)?));
     let thread = host.threads.claim(host)?;
-    let sampling = thread.begin();
+    let sampling = thread.begin_process();
+    host.has_sampler.store(matches!(sampling, Some(Ok(_))), Relaxed);
     let watching = HostEvent::Watching {
         choice: host.choice,
         gate: settings.window.first_gate(),
@@ -145,20 +160,22 @@ fn begin(settings: &Settings, gaps: &[Gap]) -> Option<()> {
 static GAPS: OnceLock<Vec<Gap>> = OnceLock::new();
 
 fn prepare() -> Option<()> {
-    linking::prepare();
-    let is_preloaded = env::var_os("LD_PRELOAD")?.to_string_lossy().contains(settings::AGENT_FILE_PREFIX);
-    let settings = process::settings().filter(|settings| is_preloaded && settings.host.needs_preload())?;
+    let settings = process::settings().filter(|settings| settings.host.needs_preload())?;
+    children::prepare(settings);
     let program = env::current_exe().unwrap_or_default();
-    if launcher::is_launcher(&program.file_name().unwrap_or_default().to_string_lossy()) {
+    // Valgrind would report the sampler's reads as the program's errors. The recorder samples it from outside.
+    let is_valgrind = linking::find_object(|object, _| object.path().to_string_lossy().contains("/vgpreload_").then_some(())).is_some();
+    if is_valgrind || launcher::is_launcher(&program.file_name().unwrap_or_default().to_string_lossy()) {
         return None;
     }
     threads::prepare()?;
-    let stdio = settings.host.files.then(files::watch_stdio).and_then(Result::err);
+    let stdio = (settings.host.files && files::watch_stdio().is_none()).then_some(Gap::Stdio);
+    let unwrapped = linking::first_error().map(Gap::NotWrapped);
     let python = stacks::prepare().err();
     if settings.host.sample_period_ns.is_some() {
         signal::install();
     }
-    begin(settings, GAPS.get_or_init(|| stdio.into_iter().chain(python).collect()))?;
+    begin(settings, GAPS.get_or_init(|| stdio.into_iter().chain(unwrapped).chain(python).collect()))?;
     // SAFETY: the handlers are functions of this library, which is never unloaded.
     unsafe {
         libc::pthread_atfork(None, None, Some(after_fork_in_child));
@@ -167,22 +184,13 @@ fn prepare() -> Option<()> {
     Some(())
 }
 
-/// The loader calls it last of all libraries', so a library that starts a thread before that brings it forward.
-extern "C" fn start() {
+/// From the agent's constructor, or earlier if another library's starts a thread. A sanitizer can start one even before the
+/// C library has the environment.
+pub fn start() {
     static HAS_STARTED: AtomicBool = AtomicBool::new(false);
-    if !HAS_STARTED.swap(true, Relaxed) {
+    if linking::has_environment() && !HAS_STARTED.swap(true, Relaxed) {
         guest::enter(prepare);
     }
-}
-
-#[used]
-#[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = start;
-
-/// AddressSanitizer refuses to start behind another preloaded library, in case that wraps `malloc`. This one does not.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const c_char {
-    c"verify_asan_link_order=0".as_ptr()
 }
 
 extern "C" fn after_fork_in_child() {
@@ -197,6 +205,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     guest::enter(|| {
         let host = current().filter(|host| host.pid == std::process::id())?;
         energy::finish();
+        linking::first_error().filter(|_| host.log_if_made().is_some()).inspect(|&errno| note(Gap::NotWrapped(errno)));
         with_pen(|pen| host.threads.running().for_each(|thread| sampler::account_for(thread, pen)));
         let log = host.log_if_made()?;
         log.note_seen(crate::clock::now_ns());
@@ -206,7 +215,7 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 }
 
 fn with_pen<T>(body: impl FnOnce(&mut Pen) -> T) -> Option<T> {
-    threads::current()?.write(body)
+    threads::current()?.write_on_own_stack(body)
 }
 
 /// The folder, made now if need be. `None` if the host's side is not watched.
@@ -232,8 +241,12 @@ pub fn restart(time_ns: i64) {
     });
 }
 
+fn note_event(event: HostEvent) {
+    with_pen(|pen| pen.log(event));
+}
+
 fn note(gap: Gap) {
-    with_pen(|pen| pen.log(HostEvent::Gap(gap)));
+    note_event(HostEvent::Gap(gap));
 }
 
 /// The thread may have been writing when it panicked.

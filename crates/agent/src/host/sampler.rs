@@ -12,14 +12,13 @@ use gpuscope_spool::host::{Gap, HostEvent, Sample};
 use gpuscope_spool::raw::{self, Map};
 use gpuscope_spool::{cpu_clock, procfs};
 
-use super::linking::machine;
+use crate::linking::machine;
 use super::pen::Pen;
 use super::signal::{self, SIGNAL};
 use super::stacks::Stacks;
 use super::threads::{self, Thread};
 use crate::{clock, guest};
 
-const STACK_BYTES: usize = 128 << 10;
 /// How often a running thread's cores and times, and the peak of memory, are read again.
 const STATE_PERIOD_NS: i64 = 1_000_000_000;
 const F_SETSIG: c_int = 10;
@@ -84,22 +83,17 @@ impl Drop for Clock {
     }
 }
 
-/// The handler runs on a stack of its own, because the program's may be nearly full.
-#[repr(C, align(16))]
-struct Room {
-    stack: UnsafeCell<[u8; STACK_BYTES]>,
-    stacks: UnsafeCell<Stacks>,
-}
-
 pub struct State {
     clock: Cell<Option<Clock>>,
     sampler: Cell<Option<Sampler>>,
+    /// Samples would not reach the thread, so it has no clock for now.
+    is_paused: Cell<bool>,
     is_started: AtomicBool,
     /// The thread's CPU time up to which there are samples.
     covered_ns: AtomicI64,
     /// 0 until the first sample.
     next_state_ns: AtomicI64,
-    room: &'static Room,
+    stacks: &'static UnsafeCell<Stacks>,
 }
 
 /// The kernel numbers the clock of a thread so.
@@ -109,50 +103,81 @@ fn cpu_ns(thread: u32) -> i64 {
 
 impl State {
     pub fn new() -> Option<Self> {
-        let (clock, sampler, is_started, covered_ns, next_state_ns) = Default::default();
-        // SAFETY: it holds only integers.
-        let room = unsafe { super::zeroed() }?;
-        Some(Self { clock, sampler, is_started, covered_ns, next_state_ns, room })
+        let (clock, sampler, is_paused, is_started, covered_ns, next_state_ns) = Default::default();
+        // SAFETY: the stacks hold only integers.
+        let stacks = unsafe { super::zeroed() }?;
+        Some(Self { clock, sampler, is_paused, is_started, covered_ns, next_state_ns, stacks })
     }
 
-    /// On the thread itself.
-    pub fn start(&self, thread: u32, period_ns: i64) -> Result<Sampler, Gap> {
+    /// Whether its stack is the thread's signal stack, or stands by to be.
+    pub fn has_signal_stack(&self) -> bool {
+        self.is_started.load(Relaxed) && signal::is_installed()
+    }
+
+    /// On the thread itself. It gets no samples until it is resumed.
+    pub fn prepare(&self, thread: u32) {
         // SAFETY: the handler leaves it alone until there is a sampler.
-        unsafe { &mut *self.room.stacks.get() }.forget();
+        unsafe { &mut *self.stacks.get() }.forget();
         self.next_state_ns.store(0, Relaxed);
+        self.covered_ns.store(cpu_ns(thread), Relaxed);
+        self.is_started.store(true, Relaxed);
+        self.is_paused.set(true);
+    }
+
+    pub fn resume(&self, thread: u32, period_ns: i64) -> Result<Sampler, Gap> {
+        self.is_paused.set(false);
         let clock = Clock::perf_event(thread, period_ns).or_else(|_| Clock::timer(thread, period_ns));
         let clock = clock.map_err(|error| Gap::NoSampler(error.raw_os_error().unwrap_or(libc::EIO)))?;
         let sampler = if let Clock::Timer(_) = clock { Sampler::Timer } else { Sampler::PerfEvent };
-        self.covered_ns.store(cpu_ns(thread), Relaxed);
-        self.is_started.store(true, Relaxed);
         self.clock.set(Some(clock));
         self.sampler.set(Some(sampler));
         Ok(sampler)
     }
 
-    pub fn stop(&self) {
+    pub fn pause(&self) {
+        self.is_paused.set(self.is_started.load(Relaxed));
         self.sampler.set(None);
         self.clock.set(None);
     }
+}
+
+/// The program has blocked the signal in the calling thread, or has unblocked it.
+pub fn allow(thread: &Thread, is_allowed: bool) -> Option<()> {
+    let (state, period_ns) = (&thread.sampling, thread.host.choice.sample_period_ns?);
+    (state.is_paused.get() == is_allowed && signal::is_installed() && threads::is_in_own_process()).then_some(())?;
+    if !is_allowed {
+        state.pause();
+        return None;
+    }
+    if cpu_ns(thread.id()) - state.covered_ns.load(Relaxed) >= 2 * period_ns {
+        thread.write(|pen| log_unsampled(thread, pen));
+    }
+    let sampler = state.resume(thread.id(), period_ns).ok()?;
+    (!thread.host.has_sampler.swap(true, Relaxed)).then(|| super::note_event(HostEvent::Sampler(sampler)))
 }
 
 pub fn log_state(thread: &Thread, pen: &mut Pen) {
     procfs::with_thread_state("self", thread.id(), |state| pen.log(HostEvent::Thread(state)));
 }
 
-/// At the end of a thread, or of its process. The remainders of short threads add up.
-pub fn account_for(thread: &Thread, pen: &mut Pen) {
-    let (state, host, time_ns) = (&thread.sampling, thread.host, clock::now_ns());
-    if state.is_started.swap(false, Relaxed) && host.is_on(time_ns) {
-        let rest_ns = (cpu_ns(thread.id()) - state.covered_ns.load(Relaxed)).max(0);
+/// The CPU time since the thread's last sample. The remainders of short threads add up.
+fn log_unsampled(thread: &Thread, pen: &mut Pen) {
+    let (host, time_ns, cpu_ns) = (thread.host, clock::now_ns(), cpu_ns(thread.id()));
+    let rest_ns = (cpu_ns - thread.sampling.covered_ns.swap(cpu_ns, Relaxed)).max(0);
+    if host.is_on(time_ns) {
         let all_ns = host.unsampled_ns.fetch_add(rest_ns, Relaxed) + rest_ns;
         if host.choice.sample_period_ns.is_some_and(|period_ns| all_ns >= period_ns) {
-            pen.log(HostEvent::Unsampled {
-                time_ns,
-                thread: thread.id(),
-                cpu_ns: host.unsampled_ns.swap(0, Relaxed),
-            });
+            let cpu_ns = host.unsampled_ns.swap(0, Relaxed);
+            pen.log(HostEvent::Unsampled { time_ns, thread: thread.id(), cpu_ns });
         }
+    }
+}
+
+/// At the end of a thread, or of its process.
+pub fn account_for(thread: &Thread, pen: &mut Pen) {
+    let (state, host) = (&thread.sampling, thread.host);
+    if state.is_started.swap(false, Relaxed) {
+        log_unsampled(thread, pen);
     }
     if host.log_if_made().is_some() && (thread.is_main() || state.next_state_ns.load(Relaxed) != 0) {
         log_state(thread, pen);
@@ -172,7 +197,7 @@ fn take_sample(thread: &Thread, pen: &mut Pen, context: &libc::ucontext_t) -> Op
     // perf's clock is silent in the kernel. A timer fires as the thread returns from there, and so at the right call.
     let periods = if state.sampler.get()? == Sampler::Timer { all_periods as u32 } else { 1 };
     // SAFETY: only the handler uses it now, which cannot interrupt itself.
-    let stacks = unsafe { &mut *state.room.stacks.get() };
+    let stacks = unsafe { &mut *state.stacks.get() };
     let [native, python] = stacks.take(pen, machine::interrupted_registers(context));
     let kernel_periods = all_periods as u32 - periods;
     pen.log(HostEvent::Sample(Sample {
@@ -199,11 +224,6 @@ pub fn on_tick(context: &libc::ucontext_t) {
     let Some(thread) = threads::known().filter(|thread| thread.sampling.sampler.get().is_some()) else {
         return;
     };
-    let top = thread.sampling.room.stack.get().wrapping_add(1).cast();
-    // SAFETY: the stack is aligned and this thread's, and `enter` lets no panic out.
-    unsafe {
-        machine::on_stack(top, &mut || {
-            _ = guest::enter(|| thread.write(|pen| take_sample(thread, pen, context)))
-        })
-    };
+    // SAFETY: the stack is this thread's, and `enter` lets no panic out.
+    unsafe { thread.stack.run(&mut || _ = guest::enter(|| thread.write(|pen| take_sample(thread, pen, context)))) };
 }

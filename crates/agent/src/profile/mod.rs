@@ -125,8 +125,8 @@ impl Profiler {
 
     pub fn start(&'static self, cupti: &Cupti) {
         // Older releases name calls that they no longer have.
-        self.roles.keys().for_each(|&id| _ = cupti.enable_callback(domain::DRIVER, id));
-        let _ = cupti.enable_callback(domain::RESOURCE, callback_id::MODULE_LOADED);
+        self.roles.keys().for_each(|&id| _ = crate::sharing::enable_callback(cupti, domain::DRIVER, id));
+        let _ = crate::sharing::enable_callback(cupti, domain::RESOURCE, callback_id::MODULE_LOADED);
         let _ = guest::spawn(|| self.keep_watch());
     }
 

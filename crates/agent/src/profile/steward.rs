@@ -8,6 +8,7 @@ use std::time::Duration;
 use gpuscope_spool::event::Event;
 use gpuscope_spool::profile::Obstacle;
 
+use super::counters::Counters;
 use super::{Profiler, locked};
 
 const PERIOD: Duration = Duration::from_millis(20);
@@ -32,15 +33,25 @@ impl Profiler {
                     since.elapsed().as_secs_f64()
                 );
             }
-            if let Ok(bench) = self.bench.try_lock()
-                && let Some((place, is_wanted)) = bench.counters.held()
-                && (is_wanted || bench.counters.last_used.elapsed() > LONGEST_UNUSED)
-                && !self.is_exiting()
-                && let Ok(Some(mut exclusive)) = self.take_gpu(bench, place)
-            {
-                exclusive.bench.counters.release();
-            }
+            self.release_counters_if(|counters, is_wanted| is_wanted || counters.last_used.elapsed() > LONGEST_UNUSED);
         }
+    }
+
+    /// `is_due` is also told whether another process waits for them.
+    fn release_counters_if(&'static self, is_due: impl Fn(&Counters, bool) -> bool) {
+        if let Ok(bench) = self.bench.try_lock()
+            && let Some((place, is_wanted)) = bench.counters.held()
+            && is_due(&bench.counters, is_wanted)
+            && !self.is_exiting()
+            && let Ok(Some(mut exclusive)) = self.take_gpu(bench, place)
+        {
+            exclusive.bench.counters.release();
+        }
+    }
+
+    /// For a profiler inside the program.
+    pub fn release_counters(&'static self) {
+        self.release_counters_if(|_, _| true);
     }
 
     fn log_counts(&self) {

@@ -35,7 +35,7 @@ fn record_program(root: &Path, replace: bool) -> anyhow::Result<Ending> {
             crate::tell(message);
         }
     };
-    Ok(gpuscope_record::record(&options, tell_trouble)?.ending)
+    gpuscope_record::record(&options, tell_trouble, |_| ())
 }
 
 pub fn run(destination: Destination) -> anyhow::Result<ExitCode> {

@@ -76,27 +76,6 @@ fn another_profiler_that_the_environment_names() {
     );
 }
 
-const LATE_PROFILER: &str = r#"
-    #include <dlfcn.h>
-    #include <cstdio>
-    #include <cstdlib>
-    extern "C" int cuptiSubscribe_v2(void *, void (*)(), void *, void *);
-    int main() {
-      void *tool = dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), *handle;
-      reinterpret_cast<int (*)()>(dlsym(tool, "InitializeInjection"))();
-      printf("%d", cuptiSubscribe_v2(&handle, abort, nullptr, nullptr));
-    }"#;
-
-#[test]
-fn another_profiler_that_comes_second() {
-    let bench = Bench::new();
-    std::os::unix::fs::symlink(&STANDIN.library, bench.path("libcuda.so.1")).unwrap();
-    let flags = [STANDIN.library.to_str().unwrap(), "-ldl", "-Wl,-z,now,-z,relro,-rpath,$ORIGIN"];
-    let Some(()) = compile(LATE_PROFILER, &flags, &bench.path("late")) else { return };
-    let ran = run(&mut bench.gpuscope("record -o run -- ./late")).exits(0);
-    assert_eq!(ran.says("was refused CUPTI because gpuscope has it").stdout, "39");
-}
-
 #[test]
 fn launches_without_kernel_records_and_dropped_records() {
     let bench = Bench::new();

@@ -23,6 +23,7 @@ mod jobs;
 mod kills;
 mod monitor;
 mod nvtx;
+mod other_profiler;
 mod output;
 mod pass_through;
 mod profile;

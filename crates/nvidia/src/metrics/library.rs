@@ -1,8 +1,7 @@
 //! Opens libcupti with the two libraries that it needs for counters, and calls into them.
 
-use std::ffi::{CStr, CString, OsStr, c_char, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::ffi::{CString, c_char};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use libloading::Library;
@@ -28,26 +27,15 @@ fn load(path: &Path) -> Result<&'static Library, Error> {
     Ok(Box::leak(Box::new(library)))
 }
 
-/// The folder of the library that holds an address. The loader may have found it by a bare name.
-fn folder_of(address: *const c_void) -> Option<PathBuf> {
-    // SAFETY: `Dl_info` is all pointers. The loader fills it, with a name that lives as long as the library.
-    let file = unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null())
-            .then(|| CStr::from_ptr(info.dli_fname))
-    }?;
-    Some(Path::new(OsStr::from_bytes(file.to_bytes())).parent()?.to_owned())
-}
-
 impl Libraries {
     pub fn open(cupti_path: &Path) -> Result<Self, Error> {
         let cupti = load(cupti_path)?;
         // SAFETY: only the symbol's address is taken.
-        let entry = unsafe { cupti.get::<*const c_void>(Initialize::FUNCTION.as_bytes()) };
-        let folder = folder_of(*entry.map_err(|_| Error::TooOld(function_name::<Initialize>()))?);
+        let entry = unsafe { cupti.get::<usize>(Initialize::FUNCTION.as_bytes()) };
+        let file = crate::locate::file_of(*entry.map_err(|_| Error::TooOld(function_name::<Initialize>()))?);
         // libcupti asks the loader for these by bare names, which finds them only once they are loaded.
         let beside = |name: &str| {
-            let file = folder.as_ref().map(|folder| folder.join(name)).filter(|file| file.is_file());
+            let file = file.as_ref().map(|file| file.with_file_name(name)).filter(|file| file.is_file());
             load(&file.unwrap_or_else(|| name.into()))
         };
         let perf_host = beside("libnvperf_host.so")?;

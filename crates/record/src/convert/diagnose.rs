@@ -1,5 +1,6 @@
 //! Puts what went wrong in a process into words: the fact, its cause, and what to do.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use gpuscope_model::diagnostic::Diagnostic;
@@ -13,10 +14,11 @@ use super::sink::{Sink, Untimed};
 
 pub const ROOM_ADVICE: &str = "Record to a disk with room (-o), or record less with --duration or --range.";
 const RIVAL_ADVICE: &str =
-    "Run one profiler at a time: switch off torch.profiler, JAX's profiler, nsys, ncu or cuda-gdb.";
+    "Run one profiler at a time: leave out nsys, ncu, cuda-gdb or the program's own.";
 
 /// Work that had been at the head of its queue for this long is called stuck.
 const STUCK_NS: i64 = 200_000_000;
+const NAMED_PERIODS: usize = 5;
 const LEAST_TOLD_WAIT_NS: u64 = 50_000_000;
 
 #[derive(Default)]
@@ -25,6 +27,8 @@ pub struct Problems {
     dropped_records: u64,
     held_back_ns: u64,
     not_timed: u64,
+    /// When a profiler inside the program had CUPTI, by the start of each period.
+    paused: BTreeMap<i64, Option<i64>>,
     pub was_restarted: bool,
     pub damage_offset: Option<u64>,
     pub has_lost_buffers: bool,
@@ -44,6 +48,24 @@ fn missing_cupti(tried: &[(String, String)]) -> Diagnostic {
     };
     Diagnostic::new(Error, "cupti_missing", format!("No GPU work was recorded, because {cause}"))
         .advice(gpuscope_nvidia::locate::INSTALL_ADVICE)
+}
+
+/// The periods are by their starts, in ns since the recording's.
+fn stepped_aside(periods: &BTreeMap<i64, Option<i64>>) -> Diagnostic {
+    let seconds = |ns: i64| format!("{:.3} s", ns as f64 / 1e9);
+    let describe = |(&start_ns, end_ns): (&i64, &Option<i64>)| {
+        format!("from {} to {}", seconds(start_ns), end_ns.map_or("the end".to_owned(), seconds))
+    };
+    let mut named: Vec<String> = periods.iter().take(NAMED_PERIODS).map(describe).collect();
+    named.extend((periods.len() > named.len()).then(|| format!("and {} more times", periods.len() - NAMED_PERIODS)));
+    let message = format!(
+        "The program's own profiler, such as torch.profiler, had CUPTI {}. GPU work and CUDA calls of that time are missing, \
+         and it does not count as idle.",
+        named.join(", ")
+    );
+    Diagnostic::new(Warning, "other_profiler", message)
+        .advice("That profiler's trace has them, and `gpuscope report` opens it too.")
+        .count(periods.len() as u64)
 }
 
 pub fn describe(trouble: &Trouble) -> Diagnostic {
@@ -66,6 +88,14 @@ pub fn describe(trouble: &Trouble) -> Diagnostic {
                 "Another profiler in the program took CUPTI over, so GPU work from then on is missing.";
             Diagnostic::new(Error, "other_profiler", message).advice(RIVAL_ADVICE)
         }
+        Trouble::SteppedAside { start_ns, end_ns } => stepped_aside(&[(*start_ns, *end_ns)].into()),
+        Trouble::FaultyCupti => Diagnostic::new(
+            Note,
+            "cupti_faulty",
+            "CUPTI 13.0 before Update 1 can crash when it is asked for times, so it was asked only at the end. \
+             If the program was killed, its last GPU work has no times.",
+        )
+        .advice("Install a later one, such as nvidia-cuda-cupti 13.0.85, and name it with --cupti PATH if need be."),
         Trouble::Unavailable { feature, reason } => {
             let severity =
                 if ["unified memory", "whole graphs"].contains(&feature.as_str()) { Note } else { Error };
@@ -217,17 +247,22 @@ impl Problems {
                 self.held_back_ns = self.held_back_ns.saturating_add(waited_ns)
             }
             Trouble::NotTimed(count) => self.not_timed = self.not_timed.saturating_add(count),
+            Trouble::SteppedAside { start_ns, end_ns } => _ = self.paused.insert(start_ns, end_ns),
             trouble if !self.troubles.contains(&trouble) => self.troubles.push(trouble),
             _ => {}
         }
     }
 
-    pub fn into_diagnostics(self, sink: &Sink, status: Status, is_running: bool) -> Vec<Diagnostic> {
+    /// Times in messages count from `origin_ns`.
+    pub fn into_diagnostics(self, sink: &Sink, status: Status, is_running: bool, origin_ns: i64) -> Vec<Diagnostic> {
         let dropped = (self.dropped_records > 0).then_some(Trouble::Dropped(self.dropped_records));
         let held_back = (self.held_back_ns >= LEAST_TOLD_WAIT_NS)
             .then_some(Trouble::HeldBack { waited_ns: self.held_back_ns });
         let mut found: Vec<Diagnostic> =
             self.troubles.iter().chain(&dropped).chain(&held_back).map(describe).collect();
+        let since_origin = |time_ns: i64| time_ns.saturating_sub(origin_ns);
+        let paused = self.paused.iter().map(|(&start_ns, end_ns)| (since_origin(start_ns), end_ns.map(since_origin)));
+        found.extend((!self.paused.is_empty()).then(|| stepped_aside(&paused.collect())));
         found.extend(of_log(status, self.damage_offset));
         // A full disk can leave the file with part of a slot, which was never used.
         if self.has_lost_buffers && status.stop_errno.is_none() {
@@ -243,8 +278,11 @@ impl Problems {
         } else if self.not_timed > 0 {
             // It cannot be told which of the work without times is the unfinished part, if any is.
             found.push(describe(&Trouble::NotTimed(self.not_timed)));
-        } else if status.stop_errno.is_none() && !self.troubles.contains(&Trouble::Displaced) {
-            // In those two cases work lacks its times because we stopped, and the GPU is not to blame.
+        } else if status.stop_errno.is_none()
+            && !self.troubles.contains(&Trouble::Displaced)
+            && (self.paused.is_empty() || !self.troubles.contains(&Trouble::ForcedFlush))
+        {
+            // In those cases work lacks its times because we stopped, and the GPU is not to blame.
             found.extend(
                 sink.untimed.values().filter_map(|untimed| untimed_work(untimed, status, is_running)),
             );
@@ -272,7 +310,7 @@ impl Problems {
                     .advice("To record everything, pass --profiler-calls ignore."),
             );
         }
-        if sink.windows.0.is_empty() {
+        if sink.windows.0.is_empty() && self.paused.is_empty() {
             let message = "Nothing was recorded, because the window never opened.";
             let advice = "Check that --range names a range of the program, that CUDA is in use between --delay and \
                           the end of --duration, and that with --profiler-calls wait it calls cudaProfilerStart.";

@@ -13,6 +13,7 @@ use gpuscope_spool::buffers;
 use gpuscope_spool::event::{CuptiStart, Event};
 use gpuscope_spool::log::{self, Next, Status};
 use gpuscope_store::PartWriter;
+use gpuscope_store::manifest::Manifest;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::diagnose::Problems;
@@ -276,7 +277,9 @@ impl GpuSide {
             // A profile records no calls.
             self.sink.unlinked_count = 0;
         }
-        diagnostics.extend(self.problems.into_diagnostics(&self.sink, status, is_running));
+        let manifest = self.spool.ancestors().nth(3).and_then(|root| Manifest::read(root).ok());
+        let origin_ns = manifest.map_or(process.start_ns, |manifest| manifest.start_ns);
+        diagnostics.extend(self.problems.into_diagnostics(&self.sink, status, is_running, origin_ns));
         if let Some(profile) = &self.profile {
             diagnostics.extend(obstacles::of_profile(profile));
             diagnostics.extend(

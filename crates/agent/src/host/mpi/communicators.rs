@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::library::{Handle, Interface};
-use crate::host::linking;
+use crate::linking;
 
 /// Translating a rank can take a search of the world, so a communicator is known by at most this many members.
 const NAMING_MEMBERS: usize = 64;

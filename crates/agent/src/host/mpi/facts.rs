@@ -10,7 +10,7 @@ use super::functions::{Completed, Function, Leaves, Shape};
 use super::library::{Handle, Interface, Received, Status, UNDEFINED};
 use super::requests::{self, Request, Sender};
 use super::sizes::Arguments;
-use crate::host::linking::MAX_ARGUMENTS;
+use crate::linking::MAX_ARGUMENTS;
 use crate::host::threads::Thread;
 
 /// More requests than this in one call are taken for a mistake of the program, which MPI is left to report.

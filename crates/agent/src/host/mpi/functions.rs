@@ -2,13 +2,13 @@
 //!
 //! Each is wrapped under both of its names: Fortran's bindings call the C functions by either.
 
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use gpuscope_model::mpi::MpiKind::{self, *};
-use rustc_hash::FxHashMap;
 
 use super::call;
-use crate::host::linking::{self, MPI, Stub, hook};
+use crate::linking::{Family, Hook, Object};
 
 pub struct Function {
     pub name: &'static str,
@@ -114,149 +114,129 @@ const fn complete(which: Completed, flag: Option<usize>, statuses: usize) -> Sha
     Shape::Complete { which, flag, statuses }
 }
 
-macro_rules! both_names {
-    ($way:ident $name:ident $suffix:literal, $kind:expr, $shape:expr) => {
-        [both_names!($way "MPI_" $name $suffix, $kind, $shape), both_names!($way "PMPI_" $name $suffix, $kind, $shape)]
-    };
-    ($way:ident $prefix:literal $name:ident $suffix:literal, $kind:expr, $shape:expr) => {
-        hook!($way concat!($prefix, stringify!($name), $suffix), MPI, call, Function,
-            Function { name: concat!("MPI_", stringify!($name)), kind: $kind, shape: $shape, is_large: !$suffix.is_empty() })
+macro_rules! hook {
+    ($name:ident $suffix:literal, $kind:expr, $shape:expr) => {
+        Hook::new(
+            concat!("PMPI_", stringify!($name), $suffix),
+            call,
+            &const {
+                Function { name: concat!("MPI_", stringify!($name)), kind: $kind, shape: $shape, is_large: !$suffix.is_empty() }
+            },
+        )
     };
 }
 
-/// Programs test for the functions of MPI 3.1 and 4 by weak symbols, which a symbol of ours would fool. So those are
-/// `hidden`, as is the form for large counts of one that is `counted`.
+/// A collective has a blocking, a nonblocking and a persistent form. A function that is `counted` has one for large counts.
 macro_rules! functions {
-    ($($way:ident $size:ident $kind:expr, $shape:expr => $($name:ident)+;)+) => {
-        &[$($(functions!($way $size $name, $kind, $shape)),+),+]
+    (collectives { $($c_size:ident $c_kind:expr, $c_shape:expr => $blocking:ident $nonblocking:ident $persistent:ident;)+ }
+        $($size:ident $kind:expr, $shape:expr => $($name:ident)+;)+) => {
+        &[
+            $(
+                functions!($c_size $blocking, $c_kind, $c_shape),
+                functions!($c_size $nonblocking, NonblockingCollective, $c_shape),
+                functions!($c_size $persistent, Management, $c_shape),
+            )+
+            $($(functions!($size $name, $kind, $shape)),+),+
+        ]
     };
-    ($way:ident plain $name:ident, $kind:expr, $shape:expr) => { &[both_names!($way $name "", $kind, $shape)] };
-    ($way:ident counted $name:ident, $kind:expr, $shape:expr) => {
-        &[both_names!($way $name "", $kind, $shape), both_names!(hidden $name "_c", $kind, $shape)]
-    };
-}
-
-/// Each in its blocking, nonblocking and persistent form.
-macro_rules! collectives {
-    ($($size:ident $kind:expr, $shape:expr => $blocking:ident $nonblocking:ident $persistent:ident;)+) => {
-        &[$(
-            functions!(exported $size $blocking, $kind, $shape),
-            functions!(exported $size $nonblocking, NonblockingCollective, $shape),
-            functions!(hidden $size $persistent, Management, $shape)
-        ),+]
+    (plain $name:ident, $kind:expr, $shape:expr) => { &[hook!($name "", $kind, $shape)] };
+    (counted $name:ident, $kind:expr, $shape:expr) => {
+        &[hook!($name "", $kind, $shape), hook!($name "_c", $kind, $shape)]
     };
 }
 
-type Table = &'static [&'static [[Stub; 2]]];
-
-static POINT_TO_POINT: Table = functions! {
-    exported counted MpiKind::Send, Shape::Send { count: 1, persistent: None } => Send Ssend Bsend Rsend Isend Issend Ibsend Irsend;
-    exported counted Management, Shape::Send { count: 1, persistent: Some(6) } => Send_init Ssend_init Bsend_init Rsend_init;
-    hidden plain Management, Shape::Send { count: 2, persistent: Some(8) } => Psend_init;
-    exported counted Receive, Shape::Receive { source: 3, leaves: Leaves::Status(6) } => Recv;
-    exported counted Receive, Shape::Receive { source: 3, leaves: Leaves::Request(6) } => Irecv;
-    exported counted Management, Shape::Receive { source: 3, leaves: Leaves::Persistent(6) } => Recv_init;
-    hidden plain Management, Shape::Receive { source: 4, leaves: Leaves::Persistent(8) } => Precv_init;
-    exported counted Receive, Shape::ReceiveMessage(Leaves::Status(4)) => Mrecv;
-    exported counted Receive, Shape::ReceiveMessage(Leaves::Request(4)) => Imrecv;
-    exported counted SendReceive, Shape::SendReceive { source: 8, status: Some(11) } => Sendrecv;
-    exported counted SendReceive, Shape::SendReceive { source: 5, status: Some(8) } => Sendrecv_replace;
-    hidden counted SendReceive, Shape::SendReceive { source: 8, status: None } => Isendrecv;
-    hidden counted SendReceive, Shape::SendReceive { source: 5, status: None } => Isendrecv_replace;
-    exported plain MpiKind::Send, Shape::Start => Start;
-    exported plain MpiKind::Send, Shape::StartAll => Startall;
-    exported plain Completion, Shape::Probe { flag: None, status: 3 } => Probe;
-    exported plain Completion, Shape::Probe { flag: Some(3), status: 4 } => Iprobe;
-    exported plain Completion, Shape::Probe { flag: None, status: 4 } => Mprobe;
-    exported plain Completion, Shape::Probe { flag: Some(3), status: 5 } => Improbe;
-    exported plain Completion, complete(Completed::One, None, 1) => Wait;
-    exported plain Completion, complete(Completed::One, Some(1), 2) => Test;
-    exported plain Completion, complete(Completed::All, None, 2) => Waitall;
-    exported plain Completion, complete(Completed::All, Some(2), 3) => Testall;
-    exported plain Completion, complete(Completed::Any, None, 3) => Waitany;
-    exported plain Completion, complete(Completed::Any, Some(3), 4) => Testany;
-    exported plain Completion, complete(Completed::Some, None, 4) => Waitsome Testsome;
-    exported plain Management, Shape::FreeRequest => Request_free;
-};
-
-static COLLECTIVES: Table = collectives! {
-    plain Synchronizing, among(Payload::Nothing, 0) => Barrier Ibarrier Barrier_init;
-    counted Collective, rooted(Payload::Once(1), 4) => Bcast Ibcast Bcast_init;
-    counted Collective, rooted(Payload::Once(2), 6) => Reduce Ireduce Reduce_init;
-    counted Synchronizing, among(Payload::Once(2), 5) => Allreduce Iallreduce Allreduce_init;
-    counted Collective, among(Payload::Once(2), 5) => Scan Iscan Scan_init;
-    counted Collective, among(Payload::Once(2), 5) => Exscan Iexscan Exscan_init;
-    counted Collective, among(Payload::ReduceScatter, 5) => Reduce_scatter Ireduce_scatter Reduce_scatter_init;
-    counted Synchronizing, among(Payload::ReduceScatterBlock, 5) => Reduce_scatter_block Ireduce_scatter_block Reduce_scatter_block_init;
-    counted Collective, rooted(Payload::Gather, 7) => Gather Igather Gather_init;
-    counted Collective, rooted(Payload::Gatherv, 8) => Gatherv Igatherv Gatherv_init;
-    counted Collective, rooted(Payload::Scatter, 7) => Scatter Iscatter Scatter_init;
-    counted Collective, rooted(Payload::Scatterv, 8) => Scatterv Iscatterv Scatterv_init;
-    counted Synchronizing, among(Payload::Gather, 6) => Allgather Iallgather Allgather_init;
-    counted Collective, among(Payload::Allgatherv, 7) => Allgatherv Iallgatherv Allgatherv_init;
-    counted Synchronizing, among(Payload::Alltoall, 6) => Alltoall Ialltoall Alltoall_init;
-    counted Collective, among(Payload::Alltoallv, 8) => Alltoallv Ialltoallv Alltoallv_init;
-    counted Collective, among(Payload::Alltoallw, 8) => Alltoallw Ialltoallw Alltoallw_init;
-};
-
-static OTHERS: Table = functions! {
-    exported plain Management, Shape::Init => Init Init_thread;
-    exported plain Management, Shape::FreeCommunicator => Comm_free Comm_disconnect;
-    exported plain Management, Shape::Plain => Finalize Abort Cancel Comm_dup Comm_dup_with_info Comm_idup Comm_split
+static HOOKS: &[&[Hook]] = functions! {
+    collectives {
+        plain Synchronizing, among(Payload::Nothing, 0) => Barrier Ibarrier Barrier_init;
+        counted Collective, rooted(Payload::Once(1), 4) => Bcast Ibcast Bcast_init;
+        counted Collective, rooted(Payload::Once(2), 6) => Reduce Ireduce Reduce_init;
+        counted Synchronizing, among(Payload::Once(2), 5) => Allreduce Iallreduce Allreduce_init;
+        counted Collective, among(Payload::Once(2), 5) => Scan Iscan Scan_init;
+        counted Collective, among(Payload::Once(2), 5) => Exscan Iexscan Exscan_init;
+        counted Collective, among(Payload::ReduceScatter, 5) => Reduce_scatter Ireduce_scatter Reduce_scatter_init;
+        counted Synchronizing, among(Payload::ReduceScatterBlock, 5) => Reduce_scatter_block Ireduce_scatter_block Reduce_scatter_block_init;
+        counted Collective, rooted(Payload::Gather, 7) => Gather Igather Gather_init;
+        counted Collective, rooted(Payload::Gatherv, 8) => Gatherv Igatherv Gatherv_init;
+        counted Collective, rooted(Payload::Scatter, 7) => Scatter Iscatter Scatter_init;
+        counted Collective, rooted(Payload::Scatterv, 8) => Scatterv Iscatterv Scatterv_init;
+        counted Synchronizing, among(Payload::Gather, 6) => Allgather Iallgather Allgather_init;
+        counted Collective, among(Payload::Allgatherv, 7) => Allgatherv Iallgatherv Allgatherv_init;
+        counted Synchronizing, among(Payload::Alltoall, 6) => Alltoall Ialltoall Alltoall_init;
+        counted Collective, among(Payload::Alltoallv, 8) => Alltoallv Ialltoallv Alltoallv_init;
+        counted Collective, among(Payload::Alltoallw, 8) => Alltoallw Ialltoallw Alltoallw_init;
+    }
+    counted MpiKind::Send, Shape::Send { count: 1, persistent: None } => Send Ssend Bsend Rsend Isend Issend Ibsend Irsend;
+    counted Management, Shape::Send { count: 1, persistent: Some(6) } => Send_init Ssend_init Bsend_init Rsend_init;
+    plain Management, Shape::Send { count: 2, persistent: Some(8) } => Psend_init;
+    counted Receive, Shape::Receive { source: 3, leaves: Leaves::Status(6) } => Recv;
+    counted Receive, Shape::Receive { source: 3, leaves: Leaves::Request(6) } => Irecv;
+    counted Management, Shape::Receive { source: 3, leaves: Leaves::Persistent(6) } => Recv_init;
+    plain Management, Shape::Receive { source: 4, leaves: Leaves::Persistent(8) } => Precv_init;
+    counted Receive, Shape::ReceiveMessage(Leaves::Status(4)) => Mrecv;
+    counted Receive, Shape::ReceiveMessage(Leaves::Request(4)) => Imrecv;
+    counted SendReceive, Shape::SendReceive { source: 8, status: Some(11) } => Sendrecv;
+    counted SendReceive, Shape::SendReceive { source: 5, status: Some(8) } => Sendrecv_replace;
+    counted SendReceive, Shape::SendReceive { source: 8, status: None } => Isendrecv;
+    counted SendReceive, Shape::SendReceive { source: 5, status: None } => Isendrecv_replace;
+    plain MpiKind::Send, Shape::Start => Start;
+    plain MpiKind::Send, Shape::StartAll => Startall;
+    plain Completion, Shape::Probe { flag: None, status: 3 } => Probe;
+    plain Completion, Shape::Probe { flag: Some(3), status: 4 } => Iprobe;
+    plain Completion, Shape::Probe { flag: None, status: 4 } => Mprobe;
+    plain Completion, Shape::Probe { flag: Some(3), status: 5 } => Improbe;
+    plain Completion, complete(Completed::One, None, 1) => Wait;
+    plain Completion, complete(Completed::One, Some(1), 2) => Test;
+    plain Completion, complete(Completed::All, None, 2) => Waitall;
+    plain Completion, complete(Completed::All, Some(2), 3) => Testall;
+    plain Completion, complete(Completed::Any, None, 3) => Waitany;
+    plain Completion, complete(Completed::Any, Some(3), 4) => Testany;
+    plain Completion, complete(Completed::Some, None, 4) => Waitsome Testsome;
+    plain Management, Shape::FreeRequest => Request_free;
+    plain Management, Shape::Init => Init Init_thread;
+    plain Management, Shape::FreeCommunicator => Comm_free Comm_disconnect;
+    plain Management, Shape::Plain => Finalize Abort Cancel Comm_dup Comm_dup_with_info Comm_idup Comm_split
         Comm_split_type Comm_create Comm_create_group Comm_spawn Comm_spawn_multiple Comm_accept Comm_connect Cart_create
         Cart_sub Graph_create Dist_graph_create Dist_graph_create_adjacent Intercomm_create Intercomm_merge
         Win_create_dynamic Win_free;
-    exported counted Management, Shape::Plain => Win_create Win_allocate Win_allocate_shared Buffer_detach;
-    hidden plain Management, Shape::Plain => Pready Pready_list Pready_range Parrived;
-    exported counted Collective, Shape::Plain => Neighbor_allgather Neighbor_allgatherv Neighbor_alltoall Neighbor_alltoallv
+    counted Management, Shape::Plain => Win_create Win_allocate Win_allocate_shared Buffer_detach;
+    plain Management, Shape::Plain => Pready Pready_list Pready_range Parrived;
+    counted Collective, Shape::Plain => Neighbor_allgather Neighbor_allgatherv Neighbor_alltoall Neighbor_alltoallv
         Neighbor_alltoallw;
-    exported counted NonblockingCollective, Shape::Plain => Ineighbor_allgather Ineighbor_allgatherv Ineighbor_alltoall
+    counted NonblockingCollective, Shape::Plain => Ineighbor_allgather Ineighbor_allgatherv Ineighbor_alltoall
         Ineighbor_alltoallv Ineighbor_alltoallw;
-    exported counted OneSided, Shape::OneSided { count: Some(1), data_type: 2 } => Put Get Accumulate Rput Rget Raccumulate;
-    exported counted OneSided, Shape::OneSided { count: Some(4), data_type: 5 } => Get_accumulate Rget_accumulate;
-    exported plain OneSided, Shape::OneSided { count: None, data_type: 2 } => Fetch_and_op;
-    exported plain OneSided, Shape::OneSided { count: None, data_type: 3 } => Compare_and_swap;
-    exported plain OneSided, Shape::Plain => Win_fence Win_start Win_complete Win_post Win_wait Win_test Win_lock Win_unlock
+    counted OneSided, Shape::OneSided { count: Some(1), data_type: 2 } => Put Get Accumulate Rput Rget Raccumulate;
+    counted OneSided, Shape::OneSided { count: Some(4), data_type: 5 } => Get_accumulate Rget_accumulate;
+    plain OneSided, Shape::OneSided { count: None, data_type: 2 } => Fetch_and_op;
+    plain OneSided, Shape::OneSided { count: None, data_type: 3 } => Compare_and_swap;
+    plain OneSided, Shape::Plain => Win_fence Win_start Win_complete Win_post Win_wait Win_test Win_lock Win_unlock
         Win_lock_all Win_unlock_all Win_flush Win_flush_all Win_flush_local Win_flush_local_all Win_sync;
-    exported plain File, Shape::Plain => File_open File_close File_delete File_sync File_set_view File_set_size File_preallocate
+    plain File, Shape::Plain => File_open File_close File_delete File_sync File_set_view File_set_size File_preallocate
         File_seek File_seek_shared File_read_all_end File_write_all_end File_read_at_all_end File_write_at_all_end
         File_read_ordered_end File_write_ordered_end;
-    exported counted File, Shape::File { count: 2 } => File_read File_write File_read_all File_write_all File_iread File_iwrite
+    counted File, Shape::File { count: 2 } => File_read File_write File_read_all File_write_all File_iread File_iwrite
         File_read_shared File_write_shared File_iread_shared File_iwrite_shared File_read_ordered File_write_ordered
         File_read_all_begin File_write_all_begin File_read_ordered_begin File_write_ordered_begin;
-    exported counted File, Shape::File { count: 3 } => File_read_at File_write_at File_read_at_all File_write_at_all
+    counted File, Shape::File { count: 3 } => File_read_at File_write_at File_read_at_all File_write_at_all
         File_iread_at File_iwrite_at File_read_at_all_begin File_write_at_all_begin;
-    hidden counted File, Shape::File { count: 2 } => File_iread_all File_iwrite_all;
-    hidden counted File, Shape::File { count: 3 } => File_iread_at_all File_iwrite_at_all;
+    counted File, Shape::File { count: 2 } => File_iread_all File_iwrite_all;
+    counted File, Shape::File { count: 3 } => File_iread_at_all File_iwrite_at_all;
 };
 
-/// Points the imports of hidden functions at their stubs, in the libraries that were loaded since the last time.
-pub fn patch_imports(library: &linking::Object) {
-    static STUBS: OnceLock<FxHashMap<&[u8], (usize, usize)>> = OnceLock::new();
-    static PATCHED_LOADS: Mutex<u64> = Mutex::new(0);
-    let find = || {
-        let stubs = [POINT_TO_POINT, COLLECTIVES, OTHERS].into_iter().flatten().copied().flatten().flatten();
-        let real = |stub: &Stub| {
-            Some((stub.next.name().to_bytes(), (library.function(stub.next.name())?, stub.address())))
-        };
-        stubs
-            .filter(|stub| linking::global(stub.next.name()) != Some(stub.address()))
-            .filter_map(real)
-            .collect()
-    };
-    let (stubs, loads) = (STUBS.get_or_init(find), linking::load_count());
-    let mut patched_loads = PATCHED_LOADS.lock().unwrap_or_else(PoisonError::into_inner);
-    if std::mem::replace(&mut *patched_loads, loads) == loads {
-        return;
-    }
-    // SAFETY: no object is unloaded meanwhile. A word is replaced only if it leads to the real function, or is not bound yet.
-    linking::for_each_object(|object| unsafe {
-        for (name, word) in object.imports() {
-            if let Some(&(_, stub)) =
-                stubs.get(name.to_bytes()).filter(|(real, _)| *word == *real || object.contains(*word))
-            {
-                object.overwrite(word, stub);
-            }
-        }
-    });
+/// `MPI_Get_library_version` of the first MPI library, or 0.
+static FIRST_LIBRARY: AtomicUsize = AtomicUsize::new(0);
+
+/// The stubs that serial builds have in its place lack the profiling names.
+fn recognize_library(object: &Object) -> Option<[usize; 2]> {
+    let identity = object.symbol("PMPI_Get_library_version")?;
+    let _ = FIRST_LIBRARY.compare_exchange(0, identity, Relaxed, Relaxed);
+    Some([identity, 0])
 }
+
+/// A tool that wraps MPI is wrapped too, so that calls count at the program's lines and the tool's own do not count.
+fn recognize_tool(object: &Object) -> Option<[usize; 2]> {
+    let identity = Some(FIRST_LIBRARY.load(Relaxed)).filter(|&identity| identity != 0)?;
+    object.symbols()?.has_import(|name| name.starts_with(b"PMPI_")).then_some([identity, 0])
+}
+
+pub static LIBRARIES: Family = Family { recognize: recognize_library, hooks: HOOKS, optional_prefix: "P" };
+pub static TOOLS: Family = Family { recognize: recognize_tool, hooks: HOOKS, optional_prefix: "P" };

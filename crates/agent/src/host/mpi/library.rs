@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use crate::host::linking::{self, MPI, Object};
+use crate::linking::{self, Object};
 
 /// A pointer in Open MPI, an `int` in MPICH.
 pub type Handle = usize;
@@ -123,7 +123,6 @@ pub struct Library {
     /// The function that told its version.
     identity: usize,
     pub name: String,
-    pub object: Option<Object>,
     /// `None` if it is of neither family.
     pub interface: Option<Interface>,
 }
@@ -131,49 +130,38 @@ pub struct Library {
 static LIBRARY: OnceLock<Library> = OnceLock::new();
 
 impl Interface {
-    fn find(version: &str, identity: usize, caller: usize) -> Option<Self> {
-        let function = |name: &CStr| MPI.look_up(name, caller);
+    fn find(version: &str, identity: usize) -> Option<Self> {
         // Both families can be built for the standard's own interface, which is a third.
-        Object::containing(identity)
-            .filter(|object| !object.path.to_string_lossy().contains("libmpi_abi"))?;
+        let library = Object::containing(identity).filter(|object| !object.path().to_string_lossy().contains("libmpi_abi"))?;
+        let function = |name| library.symbol(name);
+        // A program that refers to a library's data has a copy of it, which counts.
+        let variable = |name| linking::find_object(|program, _| Some(program.symbol(name))).flatten().or(function(name));
         let is_mpich =
             ["MPICH", "MVAPICH", "Intel(R) MPI", "ParaStation"].iter().any(|name| version.contains(name));
         let (abi, world) = match is_mpich {
             true => (&MPICH, MPICH_WORLD),
-            false => (
-                &OPEN_MPI,
-                linking::global(c"ompi_mpi_comm_world").or_else(|| function(c"ompi_mpi_comm_world"))?,
-            ),
+            false => (&OPEN_MPI, variable("ompi_mpi_comm_world")?),
         };
         Some(Self {
             abi,
             world,
-            initialized: function(c"PMPI_Initialized")?,
-            type_size: Query(function(c"PMPI_Type_size_x")?),
-            comm_rank: Query(function(c"PMPI_Comm_rank")?),
-            comm_size: Query(function(c"PMPI_Comm_size")?),
-            comm_test_inter: Query(function(c"PMPI_Comm_test_inter")?),
-            comm_group: Query(function(c"PMPI_Comm_group")?),
-            comm_remote_group: Query(function(c"PMPI_Comm_remote_group")?),
-            group_size: Query(function(c"PMPI_Group_size")?),
-            group_translate_ranks: function(c"PMPI_Group_translate_ranks")?,
-            group_free: function(c"PMPI_Group_free")?,
+            initialized: function("PMPI_Initialized")?,
+            type_size: Query(function("PMPI_Type_size_x")?),
+            comm_rank: Query(function("PMPI_Comm_rank")?),
+            comm_size: Query(function("PMPI_Comm_size")?),
+            comm_test_inter: Query(function("PMPI_Comm_test_inter")?),
+            comm_group: Query(function("PMPI_Comm_group")?),
+            comm_remote_group: Query(function("PMPI_Comm_remote_group")?),
+            group_size: Query(function("PMPI_Group_size")?),
+            group_translate_ranks: function("PMPI_Group_translate_ranks")?,
+            group_free: function("PMPI_Group_free")?,
         })
     }
 }
 
 impl Library {
-    /// The first that is met. `None` for a caller of another, or of the stubs that serial builds have in its place.
-    pub fn of(caller: usize) -> Option<&'static Self> {
-        let identity = MPI.look_up(c"PMPI_Get_library_version", caller)?;
-        Object::containing(identity).zip(MPI.look_up(c"MPI_Comm_rank", caller)).filter(
-            |(library, rank)| {
-                // A tool that wraps MPI was there from the start. Stubs come with their caller.
-                library.contains(*rank)
-                    || linking::global(c"MPI_Comm_rank") == Some(*rank)
-                        && linking::global(c"PMPI_Comm_rank").is_some()
-            },
-        )?;
+    /// By its `MPI_Get_library_version`. Only the first that is called is watched, and others give `None`.
+    pub fn of(identity: usize) -> Option<&'static Self> {
         let describe = || {
             let (mut text, mut length) = (vec![0u8; MAX_VERSION_BYTES + 1], 0i32);
             // SAFETY: it may be called at any time, and no library's limit for the text is higher.
@@ -186,12 +174,7 @@ impl Library {
                 .split_whitespace()
                 .collect::<Vec<_>>()
                 .join(" ");
-            Self {
-                identity,
-                name,
-                object: Object::containing(identity),
-                interface: Interface::find(&version, identity, caller),
-            }
+            Self { identity, name, interface: Interface::find(&version, identity) }
         };
         Some(LIBRARY.get_or_init(describe)).filter(|library| library.identity == identity)
     }

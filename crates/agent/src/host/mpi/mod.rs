@@ -16,16 +16,14 @@ use gpuscope_spool::host::{Gap, HostEvent};
 use gpuscope_spool::totals::{Slot, calls, thread};
 
 use self::facts::{Counting, Observer, Outcome};
+pub use self::functions::{LIBRARIES, TOOLS};
 use self::functions::{Function, Leaves, Shape};
 use self::library::Library;
 use self::sites::Sites;
 use self::sizes::Arguments;
-use super::linking::{self, Call, Hook, MAX_ARGUMENTS};
+use crate::linking::{self, Binding, Call, MAX_ARGUMENTS};
 use super::threads::{self, Thread};
 use crate::{clock, guest};
-
-/// What a program gets that found our symbol and has no MPI. It is `MPI_ERR_OTHER` in one family, and an error in both.
-const ERROR: usize = 16;
 
 #[derive(Default)]
 pub struct State {
@@ -82,12 +80,13 @@ struct Begun {
 }
 
 #[inline]
-fn begin(function: &Function, call: Call, words: &mut [usize; MAX_ARGUMENTS]) -> Option<Begun> {
+fn begin(binding: &Binding<Function>, call: Call, words: &mut [usize; MAX_ARGUMENTS]) -> Option<Begun> {
+    let function = binding.data;
     let thread = threads::current().filter(|thread| thread.host.choice.mpi)?;
     let (state, stack_pointer) = (&thread.mpi, call.callers_registers().sp);
     let is_nested = stack_pointer < state.outer_call.get();
     let mut sites = state.sites.try_borrow_mut().ok();
-    let site = if is_nested { None } else { Some(sites.as_mut()?.of(thread, function, call)?) };
+    let site = if is_nested { None } else { Some(sites.as_mut()?.of(thread, binding, call)?) };
     // SAFETY: they are the arguments of this function.
     Library::interface().inspect(|mpi| unsafe { facts::forget_freed(mpi, function.shape, words) });
     let (site, totals) = (site?, thread.totals()?);
@@ -152,16 +151,15 @@ fn finish(
     Some(())
 }
 
-unsafe extern "C-unwind" fn call(hook: &Hook<Function>, call: Call) -> usize {
-    let Some(real) = hook.next.find(call.return_address()) else { return ERROR };
+unsafe extern "C-unwind" fn call(binding: &Binding<Function>, call: Call) -> usize {
     let mut words = call.arguments();
     // Written in place, because copying what was just stored stalls the processor.
     let mut begun = None;
-    guest::enter(|| begun = begin(&hook.data, call, &mut words));
+    guest::enter(|| begun = begin(binding, call, &mut words));
     // SAFETY: the arguments are the program's, but for statuses of ours that outlive the call.
-    let status = unsafe { linking::call_with_all(real, &words) };
+    let status = unsafe { linking::call_with_all(binding.real, &words) };
     if let Some(begun) = &begun {
-        guest::enter(|| _ = finish(&hook.data, begun, &words, status as i32 == 0));
+        guest::enter(|| _ = finish(binding.data, begun, &words, status as i32 == 0));
     }
     status
 }

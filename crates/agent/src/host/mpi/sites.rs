@@ -5,9 +5,9 @@ use gpuscope_spool::totals::{Key, Slot};
 use gpuscope_unwind::{ADDRESS_MASK, Memory as _, Registers, Rule};
 use rustc_hash::FxHashMap;
 
-use super::functions::{self, Function};
+use super::functions::Function;
 use super::library::Library;
-use crate::host::linking::{self, Call};
+use crate::linking::{self, Binding, Call};
 use crate::host::stacks::{Memory, Role, python};
 use crate::host::threads::Thread;
 
@@ -93,29 +93,28 @@ impl Sites {
     fn describe(
         &mut self,
         thread: &Thread,
-        function: &Function,
+        binding: &Binding<Function>,
         return_address: u64,
         is_direct: bool,
     ) -> Caller {
         if is_direct {
-            let Some(library) = Library::of(return_address as usize) else { return Caller::Unwatched };
-            library.object.iter().for_each(functions::patch_imports);
+            let Some(library) = Library::of(binding.siblings[0]) else { return Caller::Unwatched };
             super::announce(thread, library);
         }
         let address = return_address - 1;
-        let module = thread.write(|pen| thread.host.modules.containing(pen, address)).flatten();
+        let module = thread.write_on_own_stack(|pen| thread.host.modules.containing(pen, address)).flatten();
         let place = module.map(|module| module.place_of(address)).unwrap_or_default();
         match module.map(|module| (module.role, module)) {
             Some((Role::MpiBinding, module)) => Caller::Binding(module.rule_at(address), place),
             Some((Role::Mpi4py, _)) => Caller::Python(place),
-            _ => Caller::Site(self.at(thread, function, place)),
+            _ => Caller::Site(self.at(thread, binding.data, place)),
         }
     }
 
     /// Its position in `all`. `None` for a call that does not go to the MPI library.
     #[inline]
-    pub fn of(&mut self, thread: &Thread, function: &Function, call: Call) -> Option<usize> {
-        let generation = linking::generation();
+    pub fn of(&mut self, thread: &Thread, binding: &Binding<Function>, call: Call) -> Option<usize> {
+        let (function, generation) = (binding.data, linking::generation());
         if std::mem::replace(&mut self.generation, generation) != generation {
             self.callers.clear();
             self.shortcuts.clear();
@@ -132,7 +131,7 @@ impl Sites {
         match caller {
             Some(&Caller::Site(site)) => Some(site),
             Some(&Caller::Python(place)) => Some(self.in_python(thread, function, place, &mut memory)),
-            _ => self.walk(thread, function, registers, &mut memory),
+            _ => self.walk(thread, binding, registers, &mut memory),
         }
     }
 
@@ -151,16 +150,16 @@ impl Sites {
     fn walk(
         &mut self,
         thread: &Thread,
-        function: &Function,
+        binding: &Binding<Function>,
         first: Registers,
         memory: &mut Memory,
     ) -> Option<usize> {
-        let (mut registers, mut is_fixed) = (first, true);
+        let (function, mut registers, mut is_fixed) = (binding.data, first, true);
         let mut passed = [(0, 0); MAX_BINDING_FRAMES];
         for depth in 0.. {
             let key = (registers.pc, key_of(function));
             let caller = self.callers.get(&key).copied().unwrap_or_else(|| {
-                let caller = self.describe(thread, function, registers.pc, depth == 0);
+                let caller = self.describe(thread, binding, registers.pc, depth == 0);
                 *self.callers.entry(key).or_insert(caller)
             });
             let (rule, place) = match caller {

@@ -3,7 +3,7 @@
 use super::communicators::Communicator;
 use super::functions::Payload;
 use super::library::Interface;
-use crate::host::linking::MAX_ARGUMENTS;
+use crate::linking::MAX_ARGUMENTS;
 
 /// Of a call that has succeeded, so that each that it did not ignore is valid.
 pub struct Arguments<'a> {

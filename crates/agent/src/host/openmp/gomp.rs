@@ -5,10 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use gpuscope_spool::host::Gap;
 
 use crate::guest;
-use crate::host::linking::{self, Call, Hook, Next, OPENMP, Object, Stub, hook};
-
-static THREAD_NUMBER: Next = Next::new("omp_get_thread_num\0", &OPENMP);
-static TEAM_SIZE: Next = Next::new("omp_get_num_threads\0", &OPENMP);
+use crate::linking::{self, Binding, Call, Family, Object, hooks};
 
 /// What the team gets in place of the region's own data.
 #[repr(C)]
@@ -28,7 +25,6 @@ unsafe extern "C-unwind" fn work(shared: &Shared) {
         // SAFETY: both take no arguments.
         let [number, size] = [shared.thread_number, shared.team_size]
             .map(|query| unsafe { linking::call_with(query, []) } as u32);
-        thread.openmp.outlined.set(shared.outlined);
         super::begin_work(thread, shared.site, number, size).map(|()| thread)
     });
     // SAFETY: they are what the program gave to the runtime.
@@ -36,74 +32,60 @@ unsafe extern "C-unwind" fn work(shared: &Shared) {
     guest::enter(|| thread.inspect(|thread| thread.openmp.end_work()).is_some());
 }
 
-/// LLVM's runtime has GNU's entry points too, and tells of those regions by itself.
-fn is_gnus(entry_point: usize, outlined: usize) -> bool {
-    static HAS_TASKS: AtomicBool = AtomicBool::new(false);
-    let llvms = OPENMP.look_up(c"__kmpc_fork_call", outlined);
-    if Object::containing(entry_point).zip(llvms).is_some_and(|(runtime, llvms)| runtime.contains(llvms)) {
-        return false;
-    }
-    let is_task =
-        |name: &std::ffi::CStr| name == c"GOMP_task" || name.to_bytes().starts_with(b"GOMP_taskloop");
-    // SAFETY: its code is running, so it is loaded.
-    let has_tasks = Object::containing(outlined)
-        .is_some_and(|code| unsafe { code.imports() }.any(|(name, _)| is_task(name)));
-    if has_tasks && !HAS_TASKS.swap(true, Ordering::Relaxed) {
+fn note_tasks(outlined: usize) {
+    static IS_NOTED: AtomicBool = AtomicBool::new(false);
+    let is_task = |name: &[u8]| name == b"GOMP_task" || name.starts_with(b"GOMP_taskloop");
+    let symbols = Object::containing(outlined).and_then(|code| code.symbols());
+    if symbols.is_some_and(|symbols| symbols.has_import(is_task)) && !IS_NOTED.swap(true, Ordering::Relaxed) {
         crate::host::note(Gap::OpenMpTasks);
     }
-    true
 }
 
-/// The hook's data says whether the region has task reductions.
-unsafe extern "C-unwind" fn parallel(hook: &Hook<bool>, call: Call) -> usize {
+/// The binding's data says whether the region has task reductions.
+unsafe extern "C-unwind" fn parallel(binding: &Binding<bool>, call: Call) -> usize {
     let mut arguments @ [outlined, data, ..] = call.arguments();
-    // The return address can be that of a tail call, but the region's function is always beside its caller.
-    let Some(entry_point) = hook.next.find(outlined) else { return 0 };
     let begun = guest::enter(|| {
-        let (thread, thread_number, team_size) =
-            (super::current()?, THREAD_NUMBER.find(outlined)?, TEAM_SIZE.find(outlined)?);
-        thread.openmp.forwarded.set(outlined);
-        let site = super::begin_region(thread, outlined, || is_gnus(entry_point, outlined))?;
+        let (thread, [thread_number, team_size]) = (super::current()?, binding.siblings);
+        let site = super::begin_region(thread, outlined, || note_tasks(outlined))?;
         // SAFETY: such a region's data begin with a pointer.
-        let first_word = if hook.data { unsafe { *(data as *const usize) } } else { 0 };
+        let first_word = if *binding.data { unsafe { *(data as *const usize) } } else { 0 };
         Some((thread, Shared { first_word, outlined, data, site, thread_number, team_size }))
     });
     if let Some((_, shared)) = &begun {
         (arguments[0], arguments[1]) = (work as *const () as usize, std::ptr::from_ref(shared) as usize);
     }
     // SAFETY: the arguments are the program's, or `work` and what that expects, which outlives the region.
-    let result = unsafe { linking::call_with_all(entry_point, &arguments) };
+    let result = unsafe { linking::call_with_all(binding.real, &arguments) };
     guest::enter(|| begun.and_then(|(thread, shared)| super::end_region(thread, shared.site)));
     result
 }
 
-unsafe extern "C-unwind" fn barrier(hook: &Hook<()>, call: Call) -> usize {
-    let state =
-        crate::host::threads::known().map(|thread| &thread.openmp).filter(|state| state.outlined.get() != 0);
-    // A region that ends with a barrier may jump to it.
-    let caller = state
-        .filter(|_| linking::is_own(call.return_address()))
-        .map_or(call.return_address(), |state| state.outlined.get());
-    let Some(entry_point) = hook.next.find(caller) else { return 0 };
+unsafe extern "C-unwind" fn barrier(binding: &Binding<()>, call: Call) -> usize {
+    let state = crate::host::threads::known().map(|thread| &thread.openmp);
     state.inspect(|state| state.pause());
     // SAFETY: the arguments are the program's.
-    let result = unsafe { linking::call_with(entry_point, call.registers()) };
+    let result = unsafe { binding.forward(call.registers()) };
     state.inspect(|state| state.resume());
     result
 }
 
-macro_rules! hooks {
-    ($($handler:ident: $type:ty = $data:expr => $($name:literal)+;)+) => {
-        &[$($(hook!(exported concat!("GOMP_", $name), OPENMP, $handler, $type, $data)),+),+]
-    };
+/// Python's packages bring private copies of the runtime, and each must be asked about its own teams. LLVM's runtime has
+/// GNU's entry points too, and tells of those regions by itself.
+fn recognize(object: &Object) -> Option<[usize; 2]> {
+    (object.symbol("GOMP_barrier").is_some() && object.symbol("__kmpc_fork_call").is_none()).then_some(())?;
+    Some([object.symbol("omp_get_thread_num")?, object.symbol("omp_get_num_threads")?])
 }
 
-#[used]
-static HOOKS: &[Stub] = hooks! {
-    parallel: bool = false => "parallel" "parallel_sections" "parallel_loop_static" "parallel_loop_dynamic"
-        "parallel_loop_guided" "parallel_loop_runtime" "parallel_loop_nonmonotonic_dynamic"
-        "parallel_loop_nonmonotonic_guided" "parallel_loop_nonmonotonic_runtime" "parallel_loop_maybe_nonmonotonic_runtime";
-    parallel: bool = true => "parallel_reductions";
-    barrier: () = () => "barrier" "barrier_cancel" "loop_end" "loop_end_cancel" "sections_end" "sections_end_cancel"
-        "single_copy_start" "single_copy_end";
+pub static GNU_RUNTIMES: Family = Family {
+    recognize,
+    optional_prefix: "",
+    hooks: &[hooks! {
+        parallel(false) => "GOMP_parallel", "GOMP_parallel_sections", "GOMP_parallel_loop_static",
+            "GOMP_parallel_loop_dynamic", "GOMP_parallel_loop_guided", "GOMP_parallel_loop_runtime",
+            "GOMP_parallel_loop_nonmonotonic_dynamic", "GOMP_parallel_loop_nonmonotonic_guided",
+            "GOMP_parallel_loop_nonmonotonic_runtime", "GOMP_parallel_loop_maybe_nonmonotonic_runtime";
+        parallel(true) => "GOMP_parallel_reductions";
+        barrier(()) => "GOMP_barrier", "GOMP_barrier_cancel", "GOMP_loop_end", "GOMP_loop_end_cancel", "GOMP_sections_end",
+            "GOMP_sections_end_cancel", "GOMP_single_copy_start", "GOMP_single_copy_end";
+    }],
 };

@@ -9,9 +9,10 @@ use gpuscope_spool::host::HostEvent;
 use gpuscope_spool::totals::{Key, Slot, calls, thread};
 use rustc_hash::FxHashMap;
 
-use super::linking;
+pub use self::gomp::GNU_RUNTIMES;
+pub use self::ompt::TOOL_STARTERS;
 use super::threads::{self, Thread};
-use crate::clock;
+use crate::{clock, linking};
 
 /// A region that a thread has started.
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ type Site = (u32, &'static Slot);
 
 #[derive(Default)]
 pub struct State {
-    /// By address and generation. `None` for a region that is left to another way of watching.
+    /// By address and generation. `None` for a region that could not be logged.
     sites: RefCell<FxHashMap<(usize, u32), Option<Site>>>,
     /// By site and thread number.
     work_totals: RefCell<FxHashMap<(u32, u32), Option<&'static Slot>>>,
@@ -38,11 +39,8 @@ pub struct State {
     /// `None` at a barrier.
     working_since_ns: Cell<Option<i64>>,
     worked_ns: Cell<i64>,
-    /// With LLVM's runtime, how many barriers it is in. With GNU's, the function of the region.
+    /// With LLVM's runtime, how many barriers it is in.
     barriers: Cell<u32>,
-    outlined: Cell<usize>,
-    /// The function of the last region that it passed on through GNU's entry points.
-    forwarded: Cell<usize>,
 }
 
 fn current() -> Option<&'static Thread> {
@@ -76,14 +74,14 @@ impl State {
     }
 }
 
-/// Gives its site, unless it is nested or not wanted. `is_ours` is asked once for each address.
-fn begin_region(thread: &Thread, address: usize, is_ours: impl FnOnce() -> bool) -> Option<u32> {
+/// Gives its site, unless it is nested or not wanted. `on_new_site` runs once for each address.
+fn begin_region(thread: &Thread, address: usize, on_new_site: impl FnOnce()) -> Option<u32> {
     let state = &thread.openmp;
     (state.work.get().is_none() && state.started.get().is_none() && thread.host.is_on(clock::now_ns()))
         .then_some(())?;
     let describe = || {
-        is_ours().then_some(())?;
-        thread.write(|pen| {
+        on_new_site();
+        thread.write_on_own_stack(|pen| {
             let place = pen
                 .host
                 .modules

@@ -1,12 +1,11 @@
 //! LLVM's runtime, and Intel's, tell a tool of their regions through OpenMP's own interface, OMPT.
 
 use std::ffi::{c_char, c_int, c_uint};
-use std::ptr;
 
 use gpuscope_spool::host::Gap;
 
 use crate::guest;
-use crate::host::linking::{self, OPENMP};
+use crate::linking::{self, Binding, Call, Family, hooks};
 
 const BEGIN: c_int = 1;
 const IMPLICIT_TASK: c_int = 2;
@@ -22,14 +21,7 @@ fn site_in(data: &Data) -> Option<u32> {
 
 extern "C" fn parallel_begin(_: usize, _: usize, region: Data, _: c_uint, _: c_int, return_address: usize) {
     guest::enter(|| {
-        let thread = super::current()?;
-        // GCC's code comes by way of our hook, which the runtime takes for its caller. The hook has declined the
-        // function's first address.
-        let address = match linking::is_own(return_address) {
-            true => thread.openmp.forwarded.get() + 1,
-            false => return_address.saturating_sub(1),
-        };
-        let site = super::begin_region(thread, address, || true);
+        let site = super::begin_region(super::current()?, return_address.saturating_sub(1), || ());
         region.map(|region| *region = site.unwrap_or(0).into())
     });
 }
@@ -106,26 +98,29 @@ extern "C" fn initialize(
 
 extern "C" fn finalize() {}
 
-/// The runtime serves one tool, and any other comes first.
-#[unsafe(no_mangle)]
-extern "C" fn ompt_start_tool(version: c_uint, runtime: *const c_char) -> usize {
-    let other = OPENMP.look_up(c"ompt_start_tool", runtime as usize);
-    // SAFETY: it has this function's type.
-    let other =
-        other.map_or(0, |start| unsafe { linking::call_with(start, [version as usize, runtime as usize]) });
+/// What a tool gives the runtime. The runtime may write the last word.
+static mut TOOL: [*const (); 3] = [initialize as *const (), finalize as *const (), std::ptr::null()];
+
+/// The runtime has this function itself, for when no tool does. It serves one tool, and any other comes first.
+unsafe extern "C-unwind" fn start_tool(binding: &Binding<()>, call: Call) -> usize {
+    // SAFETY: the arguments are the runtime's.
+    let (other, ours) = (unsafe { binding.forward(call.registers()) }, &raw mut TOOL as usize);
     guest::enter(|| {
         crate::host::start();
-        super::current()?;
+        super::current().filter(|_| other != ours)?;
         // Under ThreadSanitizer the runtime loads Archer, if no tool has come forward.
         let is_named = std::env::var_os("OMP_TOOL_LIBRARIES").is_some_and(|list| !list.is_empty());
-        if other != 0 || is_named || linking::global(c"__tsan_init").is_some() {
+        if other != 0 || is_named || linking::global("__tsan_init").is_some() {
             crate::host::note(Gap::OpenMpTool);
             return None;
         }
-        Some(
-            ptr::from_mut(Box::leak(Box::new([initialize as *const (), finalize as *const (), ptr::null()])))
-                as usize,
-        )
+        Some(ours)
     })
     .unwrap_or(other)
 }
+
+pub static TOOL_STARTERS: Family = Family {
+    recognize: |_| Some([0; 2]),
+    optional_prefix: "",
+    hooks: &[hooks! { start_tool(()) => "ompt_start_tool"; }],
+};

@@ -9,7 +9,7 @@ use gpuscope_unwind::{Registers, Rule};
 
 pub use self::memory::Memory;
 pub use self::modules::{Modules, Role};
-use super::linking;
+use crate::linking;
 use super::pen::Pen;
 
 /// The outer frames of a deeper stack are left out.

@@ -19,7 +19,7 @@ use gpuscope_unwind::{Rule, Tables};
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
 use crate::clock;
-use crate::host::linking;
+use crate::linking;
 use crate::host::pen::Pen;
 
 const MAX_MODULES: usize = 4096;

@@ -11,7 +11,7 @@ use gpuscope_unwind::python::{Function, Layout, MAX_FRAMES};
 use rustc_hash::FxBuildHasher;
 
 use super::Memory;
-use crate::host::linking;
+use crate::linking;
 use crate::host::pen::Pen;
 
 const CODE_SLOTS: usize = 1 << 16;
@@ -28,7 +28,7 @@ static INTERPRETER: OnceLock<Interpreter> = OnceLock::new();
 
 /// Finds an interpreter that the program was linked with.
 pub fn prepare() -> Result<(), Gap> {
-    let Some(version) = linking::global(c"Py_GetVersion") else { return Ok(()) };
+    let Some(version) = linking::global("Py_GetVersion") else { return Ok(()) };
     // SAFETY: that is its type, and it may be called before the interpreter starts.
     let version = unsafe { CStr::from_ptr(transmute::<usize, extern "C" fn() -> *const c_char>(version)()) }
         .to_string_lossy();
@@ -40,10 +40,10 @@ pub fn prepare() -> Result<(), Gap> {
         // SAFETY: that is its type.
         let thread_state = unsafe {
             transmute::<usize, unsafe extern "C" fn() -> u64>(linking::global(
-                c"PyGILState_GetThisThreadState",
+                "PyGILState_GetThisThreadState",
             )?)
         };
-        Some(Interpreter { layout, code_type: linking::global(c"PyCode_Type")? as u64, thread_state })
+        Some(Interpreter { layout, code_type: linking::global("PyCode_Type")? as u64, thread_state })
     };
     let unknown =
         || Gap::PythonVersion(format!("{number}{}", if is_free_threaded { " (free-threaded)" } else { "" }));

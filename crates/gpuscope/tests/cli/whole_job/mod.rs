@@ -1,5 +1,6 @@
 //! Real programs on the host: the compilers' own code, real MPI libraries and OpenMP runtimes, and `tests/host`.
 
+mod alike;
 mod applications;
 mod cpu;
 mod debug;

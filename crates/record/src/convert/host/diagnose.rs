@@ -8,6 +8,24 @@ use gpuscope_model::host::Usage;
 use gpuscope_model::units;
 use gpuscope_spool::event::Trouble;
 use gpuscope_spool::host::{CALLS_AT_FIRST, CALLS_EACH_SECOND, Gap};
+use gpuscope_spool::preload::Unfollowed;
+
+fn unfollowed(program: &str, cause: Unfollowed) -> Diagnostic {
+    let inside = "Put `gpuscope record` directly before that program.";
+    let (what, why, advice) = match cause {
+        Unfollowed::ClearedEnvironment => ("is not recorded", "it was started without gpuscope's environment variables", inside),
+        Unfollowed::NoPreload => ("has no CPU samples, MPI calls or files", "it was started without LD_PRELOAD", inside),
+        Unfollowed::NoAccess => {
+            ("is not recorded", "it runs as another user or in a sandbox, and cannot reach the recording or gpuscope's library", inside)
+        }
+        Unfollowed::OtherPlatform => ("is not recorded", "it is built for 32 bits, another processor or musl", "Build it for glibc on this processor."),
+        Unfollowed::Privileged => {
+            ("is not recorded", "it is set-user-ID or set-group-ID", "Put `gpuscope record` inside it, as in: sudo gpuscope record -- ./app")
+        }
+    };
+    Diagnostic::new(Warning, "not_followed", format!("The program {program} {what}, because {why}. The same goes for what it starts."))
+        .advice(advice)
+}
 
 pub fn of_gap(gap: &Gap) -> Diagnostic {
     let unwatched = |message: String| Diagnostic::new(Warning, "not_watched", message);
@@ -34,6 +52,11 @@ pub fn of_gap(gap: &Gap) -> Diagnostic {
             "The program is linked statically, so it was sampled from outside: without its callers, time in the kernel, MPI calls, OpenMP regions and files.",
         )
         .advice("Link it dynamically for those."),
+        Gap::SignalUnavailable => unwatched("The program began with SIGURG ignored or blocked. CPU samples come by that signal, so it has none while that lasts.".to_owned())
+            .advice("Start it from a parent that leaves SIGURG alone."),
+        Gap::NotWrapped(errno) => unwatched(format!("Some library calls and threads are not seen, because their functions could not be wrapped: {}.", io::Error::from_raw_os_error(*errno)))
+            .advice("A security policy may forbid changes to loaded libraries."),
+        Gap::Unfollowed { program, cause } => unfollowed(program, *cause),
         Gap::Panic(text) => super::super::diagnose::describe(&Trouble::Panic(text.clone())),
     }
 }

@@ -1,7 +1,6 @@
 //! From the places of a sample to the stack that is shown: named, with Python's frames, and without the insides of libraries.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use gpuscope_model::diagnostic::{Diagnostic, Severity};
@@ -54,15 +53,15 @@ impl Native for Resolved {
 #[derive(Default)]
 struct Thread {
     /// Outermost first.
-    native: Vec<Rc<Resolved>>,
-    python: Vec<Rc<Resolved>>,
+    native: Vec<Arc<Resolved>>,
+    python: Vec<Arc<Resolved>>,
     last_frame: Option<u32>,
 }
 
 pub struct Stacks {
     tree: Tree,
     units: FxHashMap<u32, Unit>,
-    places: FxHashMap<Place, Rc<Resolved>>,
+    places: FxHashMap<Place, Arc<Resolved>>,
     threads: FxHashMap<u32, Thread>,
     sample_count: u64,
     samples_by_lack: BTreeMap<(Text, Lack), u64>,
@@ -82,7 +81,7 @@ impl Stacks {
         self.units.insert(unit, Unit::Python(code));
     }
 
-    fn resolve(&mut self, place: Place) -> Rc<Resolved> {
+    fn resolve(&mut self, place: Place) -> Arc<Resolved> {
         let tree = &mut self.tree;
         let resolve = || match self.units.get(&place.unit) {
             None => Resolved {
@@ -129,7 +128,7 @@ impl Stacks {
                 }
             }
         };
-        self.places.entry(place).or_insert_with(|| Rc::new({ resolve }())).clone()
+        self.places.entry(place).or_insert_with(|| Arc::new({ resolve }())).clone()
     }
 
     /// Outermost first, and never empty.
@@ -160,7 +159,7 @@ impl Stacks {
         shown
     }
 
-    fn apply(&mut self, stack: &mut Vec<Rc<Resolved>>, change: &StackChange) {
+    fn apply(&mut self, stack: &mut Vec<Arc<Resolved>>, change: &StackChange) {
         stack.truncate((change.kept as usize).min(MAX_DEPTH));
         stack.extend(change.added.iter().take(MAX_DEPTH).rev().map(|&place| self.resolve(place)));
     }

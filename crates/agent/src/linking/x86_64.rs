@@ -5,9 +5,18 @@ use std::arch::{asm, naked_asm};
 use gpuscope_unwind::Registers;
 
 use super::MAX_ARGUMENTS;
+use super::binding::{BINDINGS, Binding, STUB_COUNT};
 
-/// `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
-pub const IMPORT_RELOCATIONS: [u32; 2] = [6, 7];
+/// `R_X86_64_64`, `R_X86_64_GLOB_DAT` and `R_X86_64_JUMP_SLOT`.
+pub const SYMBOL_RELOCATIONS: [u32; 3] = [1, 6, 7];
+pub const STUB_BYTES: usize = 12;
+
+macro_rules! jump {
+    () => {
+        "jmp"
+    };
+}
+pub(crate) use jump;
 
 /// The stack of a call that is under way: six arguments, the frame pointer, the return address and further arguments.
 #[derive(Clone, Copy)]
@@ -27,8 +36,13 @@ impl Call {
     }
 
     #[inline]
+    pub fn argument(self, index: usize) -> usize {
+        self.word(if index < 6 { index } else { index + 2 })
+    }
+
+    #[inline]
     pub fn arguments(self) -> [usize; MAX_ARGUMENTS] {
-        std::array::from_fn(|index| self.word(if index < 6 { index } else { index + 2 }))
+        std::array::from_fn(|index| self.argument(index))
     }
 
     #[inline]
@@ -43,16 +57,29 @@ impl Call {
     }
 }
 
-macro_rules! stub {
-    ($hook:ident) => {
-        std::arch::naked_asm!("lea r11, [rip + {}]", "jmp {}", sym $hook, sym $crate::host::linking::machine::enter)
-    };
-}
-pub(crate) use stub;
-
-/// `r11` holds the hook.
+/// Each stub loads the address of its binding, and jumps. The jump is spelled out, so that it always has five bytes.
 #[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
+pub unsafe extern "C" fn stubs() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".set .Loffset, 0",
+        ".rept {count}",
+        "lea r11, [rip + {bindings} + .Loffset]",
+        ".byte 0xe9",
+        ".long {enter} - . - 4",
+        ".set .Loffset, .Loffset + {binding_bytes}",
+        ".endr",
+        ".cfi_endproc",
+        count = const STUB_COUNT,
+        binding_bytes = const size_of::<Binding<()>>(),
+        bindings = sym BINDINGS,
+        enter = sym enter,
+    )
+}
+
+/// `r11` holds the binding.
+#[unsafe(naked)]
+unsafe extern "C" fn enter() {
     naked_asm!(
         ".cfi_startproc",
         "sub rsp, 56",

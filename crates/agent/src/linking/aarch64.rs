@@ -5,9 +5,18 @@ use std::arch::{asm, naked_asm};
 use gpuscope_unwind::Registers;
 
 use super::MAX_ARGUMENTS;
+use super::binding::{BINDINGS, Binding, STUB_COUNT};
 
-/// `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`.
-pub const IMPORT_RELOCATIONS: [u32; 2] = [1025, 1026];
+/// `R_AARCH64_ABS64`, `R_AARCH64_GLOB_DAT` and `R_AARCH64_JUMP_SLOT`.
+pub const SYMBOL_RELOCATIONS: [u32; 3] = [257, 1025, 1026];
+pub const STUB_BYTES: usize = 12;
+
+macro_rules! jump {
+    () => {
+        "b"
+    };
+}
+pub(crate) use jump;
 
 /// The stack of a call that is under way: the frame pointer, the return address, and then all arguments.
 #[derive(Clone, Copy)]
@@ -27,8 +36,13 @@ impl Call {
     }
 
     #[inline]
+    pub fn argument(self, index: usize) -> usize {
+        self.word(index + 2)
+    }
+
+    #[inline]
     pub fn arguments(self) -> [usize; MAX_ARGUMENTS] {
-        std::array::from_fn(|index| self.word(index + 2))
+        std::array::from_fn(|index| self.argument(index))
     }
 
     #[inline]
@@ -43,17 +57,29 @@ impl Call {
     }
 }
 
-macro_rules! stub {
-    ($hook:ident) => {
-        std::arch::naked_asm!("adrp x9, {0}", "add x9, x9, :lo12:{0}", "b {1}", sym $hook,
-            sym $crate::host::linking::machine::enter)
-    };
-}
-pub(crate) use stub;
-
-/// `x9` holds the hook.
+/// Each stub loads the address of its binding, and jumps.
 #[unsafe(naked)]
-pub unsafe extern "C" fn enter() {
+pub unsafe extern "C" fn stubs() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".set .Loffset, 0",
+        ".rept {count}",
+        "adrp x9, {bindings} + .Loffset",
+        "add x9, x9, :lo12:{bindings} + .Loffset",
+        "b {enter}",
+        ".set .Loffset, .Loffset + {binding_bytes}",
+        ".endr",
+        ".cfi_endproc",
+        count = const STUB_COUNT,
+        binding_bytes = const size_of::<Binding<()>>(),
+        bindings = sym BINDINGS,
+        enter = sym enter,
+    )
+}
+
+/// `x9` holds the binding.
+#[unsafe(naked)]
+unsafe extern "C" fn enter() {
     naked_asm!(
         ".cfi_startproc",
         "stp x29, x30, [sp, #-80]!",

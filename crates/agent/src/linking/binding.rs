@@ -1,0 +1,79 @@
+//! Stubs, each of which leads to one handler for one real function.
+
+use std::cell::UnsafeCell;
+use std::mem::{MaybeUninit, transmute};
+use std::sync::Mutex;
+
+use super::machine::{self, Call, STUB_BYTES};
+
+/// An MPI library takes about 500.
+pub const STUB_COUNT: usize = 4096;
+
+pub type Handler<Data> = unsafe extern "C-unwind" fn(&'static Binding<Data>, Call) -> usize;
+
+/// What a handler is told about the function that was called.
+#[repr(C)]
+pub struct Binding<Data: 'static> {
+    /// First, where the stubs look for it.
+    handler: Handler<Data>,
+    pub data: &'static Data,
+    pub real: usize,
+    /// The addresses of other functions of the same library, as its family chose them.
+    pub siblings: [usize; 2],
+}
+
+impl<Data> Binding<Data> {
+    /// # Safety
+    /// The arguments must suit the function.
+    #[inline]
+    pub unsafe fn forward(&self, arguments: [usize; 6]) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { super::call_with(self.real, arguments) }
+    }
+}
+
+/// A function's name with its handler. The type of the data is erased, so that hooks of all kinds fit in one list.
+pub struct Hook {
+    pub name: &'static str,
+    handler: Handler<()>,
+    data: &'static (),
+}
+
+impl Hook {
+    pub const fn new<Data: Sync>(name: &'static str, handler: Handler<Data>, data: &'static Data) -> Self {
+        // SAFETY: the layout of a binding does not depend on its data, and this handler is only ever given this data.
+        unsafe {
+            let handler = transmute::<Handler<Data>, Handler<()>>(handler);
+            Self { name, handler, data: &*std::ptr::from_ref(data).cast() }
+        }
+    }
+}
+
+#[repr(transparent)]
+pub struct Bindings(UnsafeCell<[MaybeUninit<Binding<()>>; STUB_COUNT]>);
+
+// SAFETY: each binding is written once, under the lock, before the address of its stub is known to anybody.
+unsafe impl Sync for Bindings {}
+
+pub static BINDINGS: Bindings = Bindings(UnsafeCell::new([const { MaybeUninit::uninit() }; STUB_COUNT]));
+
+/// Gives the address of a stub, unless all are taken. A library that is loaded again in its old place gets its old stubs.
+pub fn bind(hook: &Hook, real: usize, siblings: [usize; 2]) -> Option<usize> {
+    static USED: Mutex<usize> = Mutex::new(0);
+    let mut used = USED.lock().ok()?;
+    let first = BINDINGS.0.get().cast::<Binding<()>>();
+    let is_same = |known: &Binding<()>| {
+        (known.real, known.siblings) == (real, siblings)
+            && std::ptr::fn_addr_eq(known.handler, hook.handler)
+            && std::ptr::eq(known.data, hook.data)
+    };
+    // SAFETY: so many bindings are written, and never change.
+    let known = unsafe { std::slice::from_raw_parts(first, *used) }.iter().rposition(is_same);
+    let index = known.or((*used < STUB_COUNT).then_some(*used))?;
+    if known.is_none() {
+        // SAFETY: this place is in the array, and its stub is not in use.
+        unsafe { first.add(index).write(Binding { handler: hook.handler, data: hook.data, real, siblings }) };
+        *used += 1;
+    }
+    Some(machine::stubs as *const () as usize + index * STUB_BYTES)
+}

@@ -1,0 +1,86 @@
+//! Wraps functions of other libraries without exporting a symbol.
+//!
+//! The symbol table of the real library is changed to point at a stub. So the loader still decides which definition each
+//! caller gets, and only callers of the real function reach the stub. That covers lazy binding, `dlsym` and later
+//! libraries. Addresses that the loader has already handed out are replaced.
+//!
+//! All wrapped functions take only integers and pointers, so one handler serves many. A handler holds nothing to drop
+//! while it forwards: a cancelled thread or a C++ exception may unwind through it.
+
+mod binding;
+mod interpose;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+pub mod machine;
+mod objects;
+mod patch;
+mod startup;
+
+use std::mem::transmute;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+
+pub use self::binding::{Binding, Hook, bind};
+pub use self::interpose::{Family, first_error, interpose, redirect};
+pub use self::machine::Call;
+pub use self::objects::{DT_SONAME, Object, find_object, for_each_object, global, is_own};
+pub use self::patch::write_words;
+pub use self::startup::{has_environment, preloaded_copy_of};
+
+/// `MPI_Rget_accumulate` has most.
+pub const MAX_ARGUMENTS: usize = 13;
+
+/// A list of hooks. Each line has a handler, its data, and the functions that they serve.
+macro_rules! hooks {
+    ($($handler:ident($data:expr) => $($name:expr),+;)+) => {
+        &[$($($crate::linking::Hook::new($name, $handler, &$data)),+),+]
+    };
+}
+pub(crate) use hooks;
+
+type Word = usize;
+
+/// Calls a function with more arguments than it may take, which does no harm.
+///
+/// # Safety
+/// The arguments must suit the function at that address.
+#[inline]
+pub unsafe fn call_with_all(function: usize, arguments: &[Word; MAX_ARGUMENTS]) -> usize {
+    #[rustfmt::skip]
+    type Function = unsafe extern "C-unwind" fn(
+        Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word) -> Word;
+    let [a, b, c, d, e, f, g, h, i, j, k, l, m] = *arguments;
+    // SAFETY: the caller's promise.
+    unsafe { transmute::<usize, Function>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m) }
+}
+
+/// Likewise, for up to six.
+///
+/// # Safety
+/// The arguments must suit the function at that address.
+#[inline]
+pub unsafe fn call_with<const COUNT: usize>(function: usize, arguments: [Word; COUNT]) -> usize {
+    type Function = unsafe extern "C-unwind" fn(Word, Word, Word, Word, Word, Word) -> Word;
+    const { assert!(COUNT <= 6) };
+    let [a, b, c, d, e, f] = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+    // SAFETY: the caller's promise.
+    unsafe { transmute::<usize, Function>(function)(a, b, c, d, e, f) }
+}
+
+static UNLOADS: AtomicU32 = AtomicU32::new(0);
+
+/// Changes whenever an address may have come to mean other code.
+#[inline]
+pub fn generation() -> u32 {
+    UNLOADS.load(Acquire)
+}
+
+unsafe extern "C-unwind" fn unload(binding: &Binding<()>, call: Call) -> usize {
+    // SAFETY: the arguments are the program's.
+    let status = unsafe { binding.forward(call.registers()) };
+    UNLOADS.fetch_add(1, AcqRel);
+    status
+}
+
+/// `dlopen` is left alone, because it searches by who called it.
+pub static HOOKS: &[Hook] = hooks! { unload(()) => "dlclose"; };

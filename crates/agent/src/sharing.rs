@@ -1,0 +1,376 @@
+//! Shares CUPTI with a profiler inside the program, such as torch.profiler or JAX's.
+//!
+//! A process can have one working copy of CUPTI, with one subscriber, one clock and one pair of buffer callbacks. So the
+//! other profiler's calls are wrapped. Both get callbacks through one subscription. While the other one traces, CUPTI has its
+//! settings and its buffers, and the tracer is paused. `cuptiFinalize` is never passed on, because it crashes running programs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::c_void;
+use std::mem::transmute;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use gpuscope_nvidia::cupti::{self, BufferDone, BufferWanted, CALL_ID_LIMIT, Callback, Clock, Cupti, status};
+
+use crate::linking::{self, Binding, Call, Family, Object, hooks};
+use crate::{buffers, callbacks, guest, tracer};
+
+/// Above the highest domain of any release so far.
+const DOMAIN_LIMIT: u32 = 16;
+/// Every copy of CUPTI has it, and it is not wrapped.
+const MARK: &str = "cuptiActivityGetNextRecord";
+
+/// Callbacks, by domain and id.
+struct CallbackSet([AtomicU64; (DOMAIN_LIMIT * CALL_ID_LIMIT / 64) as usize]);
+
+impl CallbackSet {
+    const fn new() -> Self {
+        Self([const { AtomicU64::new(0) }; _])
+    }
+
+    fn place(&self, domain: u32, id: u32) -> Option<(&AtomicU64, u64)> {
+        (domain < DOMAIN_LIMIT && id < CALL_ID_LIMIT).then(|| (&self.0[((domain * CALL_ID_LIMIT + id) / 64) as usize], 1 << (id % 64)))
+    }
+
+    fn contains(&self, domain: u32, id: u32) -> bool {
+        self.place(domain, id).is_some_and(|(word, bit)| word.load(Relaxed) & bit != 0)
+    }
+
+    /// Says whether it was in the set.
+    fn set(&self, domain: u32, id: u32, on: bool) -> bool {
+        self.place(domain, id).is_some_and(|(word, bit)| {
+            (if on { word.fetch_or(bit, Relaxed) } else { word.fetch_and(!bit, Relaxed) }) & bit != 0
+        })
+    }
+}
+
+static OUR_CALLBACKS: CallbackSet = CallbackSet::new();
+static THEIR_CALLBACKS: CallbackSet = CallbackSet::new();
+
+/// What the other profiler has asked of CUPTI.
+#[derive(Clone)]
+pub struct Requests {
+    /// With the value that it is to be passed.
+    subscriber: Option<(Callback, usize)>,
+    buffer_callbacks: Option<(BufferWanted, BufferDone)>,
+    pub clock: Option<Clock>,
+    pub thread_id_type: u32,
+    /// By [`cupti::attribute`], for those that the tracer sets too. At first they are CUPTI's defaults.
+    pub flags: BTreeMap<u32, bool>,
+    /// What it has switched on, each with the first argument of that call.
+    uses: BTreeSet<(Use, u32)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Use {
+    Kind,
+    DriverCall,
+    RuntimeCall,
+    Counters,
+}
+
+/// It is never held during a call into CUPTI or the other profiler.
+pub fn requests() -> MutexGuard<'static, Requests> {
+    static REQUESTS: Mutex<Requests> = Mutex::new(Requests {
+        subscriber: None,
+        buffer_callbacks: None,
+        clock: None,
+        thread_id_type: 0,
+        flags: BTreeMap::new(),
+        uses: BTreeSet::new(),
+    });
+    REQUESTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// How many of the other profiler's buffers CUPTI holds.
+static THEIR_BUFFER_COUNT: AtomicUsize = AtomicUsize::new(0);
+static ARE_BUFFERS_OURS: AtomicBool = AtomicBool::new(false);
+
+impl Requests {
+    /// Whether the other profiler traces, or has yet to collect its last records.
+    pub fn is_active(&self) -> bool {
+        !self.uses.is_empty() || THEIR_BUFFER_COUNT.load(Acquire) > 0
+    }
+}
+
+/// Says whose buffers CUPTI gets from now on.
+pub fn use_our_buffers(are_ours: bool) {
+    ARE_BUFFERS_OURS.store(are_ours, Release);
+}
+
+/// # Safety
+/// Only CUPTI may call this.
+pub unsafe extern "C" fn on_buffer_wanted(buffer: *mut *mut u8, size: *mut usize, max_records: *mut usize) {
+    let theirs = (!ARE_BUFFERS_OURS.load(Acquire)).then(|| requests().buffer_callbacks).flatten();
+    // SAFETY: the arguments are CUPTI's.
+    unsafe {
+        let Some((wanted, _)) = theirs else { return buffers::on_buffer_wanted(buffer, size, max_records) };
+        wanted(buffer, size, max_records);
+        THEIR_BUFFER_COUNT.fetch_add(usize::from(!(*buffer).is_null()), AcqRel);
+    }
+}
+
+/// # Safety
+/// Only CUPTI may call this.
+pub unsafe extern "C" fn on_buffer_done(context: *mut c_void, stream: u32, buffer: *mut u8, size: usize, used_bytes: usize) {
+    // SAFETY: the arguments are CUPTI's, and a buffer that is not ours is theirs.
+    unsafe {
+        if !buffers::on_buffer_done(buffer, used_bytes)
+            && let Some((_, done)) = { requests().buffer_callbacks }
+        {
+            done(context, stream, buffer, size, used_bytes);
+            let _ = THEIR_BUFFER_COUNT.try_update(AcqRel, Acquire, |count| count.checked_sub(1));
+        }
+    }
+}
+
+/// # Safety
+/// Only CUPTI may call this, with the data that belongs to the domain.
+unsafe extern "C" fn dispatch(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    // SAFETY: the arguments are CUPTI's.
+    unsafe {
+        if OUR_CALLBACKS.contains(domain, id) {
+            callbacks::dispatch(domain, id, data);
+        }
+        if THEIR_CALLBACKS.contains(domain, id)
+            && !guest::is_own_thread()
+            && let Some((callback, value)) = { requests().subscriber }
+        {
+            callback(value as *mut c_void, domain, id, data);
+        }
+    }
+}
+
+/// The one subscription, or 0.
+static HANDLE: AtomicUsize = AtomicUsize::new(0);
+/// An address in the copy of CUPTI that is in use, once one is.
+static LIBRARY: OnceLock<usize> = OnceLock::new();
+
+/// The copy that the other profiler has begun to use. No other would work.
+pub fn library_in_use() -> Option<PathBuf> {
+    Some(Path::new(std::ffi::OsStr::from_bytes(Object::containing(*LIBRARY.get()?)?.path().to_bytes())).to_owned())
+}
+
+/// Claims CUPTI for the tracer, or joins the subscription that was made for the other profiler.
+pub fn subscribe(cupti: &mut Cupti) -> Result<(), cupti::Error> {
+    match HANDLE.load(Acquire) {
+        0 => HANDLE.store(cupti.subscribe(dispatch)?, Release),
+        handle => cupti.join(handle),
+    }
+    cupti.address_of(MARK).into_iter().for_each(use_library);
+    Ok(())
+}
+
+fn use_library(address: usize) {
+    if LIBRARY.set(address).is_ok() {
+        linking::for_each_object(|object| _ = recognize(object));
+    }
+}
+
+pub fn enable_callback(cupti: &Cupti, domain: u32, id: u32) -> Result<(), cupti::Error> {
+    OUR_CALLBACKS.set(domain, id, true);
+    cupti.enable_callback(domain, id, true)
+}
+
+/// A library that the program loads later gets the copy that it asks for, and so all the functions that it needs, though we
+/// have loaded another by the same name.
+pub fn hide_from_later_loads(cupti: &Cupti) -> Option<()> {
+    let library = Object::containing(cupti.address_of(MARK)?).filter(|library| library.soname().is_some_and(|name| name.starts_with(b"libcupti")))?;
+    let offset = library.dynamic(linking::DT_SONAME)?;
+    // SAFETY: the name stays a text, without its first three letters.
+    unsafe { linking::write_words(&library, &mut [(std::ptr::from_ref(offset) as usize, *offset + 3)]) }.ok()
+}
+
+/// A second copy refuses every call once the first is in use, so its functions are pointed at those of the first.
+fn recognize(object: &Object) -> Option<[usize; 2]> {
+    let mark = object.symbol(MARK).filter(|&address| object.contains(address))?;
+    if let Some(first) = LIBRARY.get().filter(|&&first| first != mark).and_then(|&first| Object::containing(first)) {
+        let in_first = |name: &[u8]| Some(first.symbols()?.current(name).filter(|_| name.starts_with(b"cupti"))?.address);
+        // SAFETY: CUPTI's functions keep their types from release to release, and the first copy is never unloaded.
+        unsafe { linking::redirect(object, in_first) };
+        return None;
+    }
+    Some([mark, 0])
+}
+
+/// What a wrapped function does.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Subscribe,
+    Unsubscribe,
+    EnableCallback,
+    EnableDomain,
+    EnableAllDomains,
+    RegisterBuffers,
+    RegisterClock,
+    SetThreadIdType,
+    SetAttribute,
+    /// With the position of the kind.
+    Switch(Use, usize, bool),
+    /// Its second argument says whether it is on.
+    SwitchCall(Use),
+    Flush,
+    Finalize,
+}
+
+const SUCCESS: usize = 0;
+
+fn is_tracer_active() -> bool {
+    tracer::current().is_some_and(|tracer| tracer.has_cupti())
+}
+
+fn disable_their_callbacks(domains: std::ops::Range<u32>, ids: std::ops::Range<u32>) {
+    for (domain, id) in domains.flat_map(|domain| ids.clone().map(move |id| (domain, id))) {
+        if THEIR_CALLBACKS.set(domain, id, false) && !OUR_CALLBACKS.contains(domain, id) {
+            tracer::current().inspect(|tracer| _ = tracer.cupti.enable_callback(domain, id, false));
+        }
+    }
+}
+
+/// # Safety
+/// The arguments must be those of a function with this purpose, which `forward` calls.
+unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize; 6]) -> usize) -> usize {
+    let [first, second, third, fourth, ..] = arguments;
+    let has_tracer = tracer::current().is_some();
+    let forward_unless_tracing = |arguments| if is_tracer_active() { SUCCESS } else { forward(arguments) };
+    let mut changed = arguments;
+    match purpose {
+        Purpose::Subscribe if first == 0 || second == 0 => forward(arguments),
+        Purpose::Subscribe if requests().subscriber.is_some() => status::OTHER_SUBSCRIBER as usize,
+        Purpose::Subscribe => {
+            if HANDLE.load(Acquire) == 0 {
+                (changed[0], changed[1]) = (HANDLE.as_ptr() as usize, dispatch as Callback as usize);
+                let status = forward(changed);
+                if HANDLE.load(Acquire) == 0 {
+                    return status;
+                }
+            }
+            // SAFETY: the arguments are the place for the handle, and the callback.
+            unsafe {
+                requests().subscriber = Some((transmute::<usize, Callback>(second), third));
+                *(first as *mut usize) = HANDLE.load(Acquire);
+            }
+            SUCCESS
+        }
+        Purpose::Unsubscribe | Purpose::Finalize => {
+            disable_their_callbacks(0..DOMAIN_LIMIT, 0..CALL_ID_LIMIT);
+            requests().subscriber = None;
+            if let Purpose::Finalize = purpose {
+                let uses = std::mem::take(&mut requests().uses);
+                tracer::current().inspect(|tracer| tracer.end_other_profiler(uses.iter().filter(|used| used.0 == Use::Kind).map(|used| used.1)));
+            }
+            if has_tracer {
+                return SUCCESS;
+            }
+            HANDLE.store(0, Release);
+            forward(arguments)
+        }
+        Purpose::EnableCallback | Purpose::EnableDomain | Purpose::EnableAllDomains => {
+            let one = |value: usize| value as u32..(value as u32).saturating_add(1);
+            let domains = if let Purpose::EnableAllDomains = purpose { 0..DOMAIN_LIMIT } else { one(third) };
+            let ids = if let Purpose::EnableCallback = purpose { one(fourth) } else { 0..CALL_ID_LIMIT };
+            if first as u32 == 0 {
+                disable_their_callbacks(domains, ids);
+                return if has_tracer { SUCCESS } else { forward(arguments) };
+            }
+            domains.for_each(|domain| ids.clone().for_each(|id| _ = THEIR_CALLBACKS.set(domain, id, true)));
+            forward(arguments)
+        }
+        Purpose::RegisterBuffers if first == 0 || second == 0 => forward(arguments),
+        Purpose::RegisterBuffers => {
+            // SAFETY: the arguments are these two functions.
+            requests().buffer_callbacks =
+                Some(unsafe { (transmute::<usize, BufferWanted>(first), transmute::<usize, BufferDone>(second)) });
+            (changed[0], changed[1]) = (on_buffer_wanted as BufferWanted as usize, on_buffer_done as BufferDone as usize);
+            forward_unless_tracing(changed)
+        }
+        Purpose::RegisterClock => {
+            // SAFETY: the argument is such a function, or null.
+            requests().clock = unsafe { transmute::<usize, Option<Clock>>(first) };
+            forward_unless_tracing(arguments)
+        }
+        Purpose::SetThreadIdType => {
+            requests().thread_id_type = first as u32;
+            forward_unless_tracing(arguments)
+        }
+        Purpose::SetAttribute if third != 0 && tracer::FLAGS.contains(&(first as u32)) => {
+            // SAFETY: the value of these attributes is one byte.
+            requests().flags.insert(first as u32, unsafe { *(third as *const u8) } != 0);
+            forward_unless_tracing(arguments)
+        }
+        Purpose::SetAttribute => forward(arguments),
+        Purpose::SwitchCall(what) => {
+            // SAFETY: it is the same call.
+            unsafe { serve(Purpose::Switch(what, 0, second as u8 != 0), arguments, forward) }
+        }
+        Purpose::Switch(what, position, true) => {
+            let used = (what, if what == Use::Counters { 0 } else { arguments[position] as u32 });
+            let is_new = requests().uses.insert(used);
+            tracer::current().inspect(|tracer| tracer.await_handover());
+            let status = forward(arguments);
+            if status as u32 != 0 && is_new {
+                requests().uses.remove(&used);
+            }
+            status
+        }
+        Purpose::Switch(what, position, false) => {
+            let status = if what == Use::Counters { forward(arguments) } else { forward_unless_tracing(arguments) };
+            let value = if what == Use::Counters { 0 } else { arguments[position] as u32 };
+            // Switching off a kind of calls switches off the single ones.
+            let calls = match (what, value) {
+                (Use::Kind, gpuscope_nvidia::layout::kind::DRIVER_CALL) => Some(Use::DriverCall),
+                (Use::Kind, gpuscope_nvidia::layout::kind::RUNTIME_CALL) => Some(Use::RuntimeCall),
+                _ => None,
+            };
+            requests().uses.retain(|&used| used != (what, value) && Some(used.0) != calls);
+            tracer::current().inspect(|tracer| tracer.await_handover());
+            status
+        }
+        Purpose::Flush => {
+            let status = forward_unless_tracing(arguments);
+            tracer::current().inspect(|tracer| tracer.await_handover());
+            status
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn call(binding: &Binding<Purpose>, call: Call) -> usize {
+    // SAFETY: the arguments are the caller's, or others of the same types.
+    let forward = |arguments| unsafe { binding.forward(arguments) };
+    let serve = || {
+        (!linking::is_own(call.return_address())).then_some(())?;
+        use_library(binding.siblings[0]);
+        // SAFETY: the purpose is that of this function.
+        Some(unsafe { serve(*binding.data, call.registers(), &forward) })
+    };
+    guest::enter(serve).unwrap_or_else(|| forward(call.registers()))
+}
+
+pub static COPIES_OF_CUPTI: Family = Family {
+    recognize,
+    optional_prefix: "",
+    hooks: &[hooks! {
+        call(Purpose::Subscribe) => "cuptiSubscribe", "cuptiSubscribe_v2";
+        call(Purpose::Unsubscribe) => "cuptiUnsubscribe";
+        call(Purpose::EnableCallback) => "cuptiEnableCallback";
+        call(Purpose::EnableDomain) => "cuptiEnableDomain";
+        call(Purpose::EnableAllDomains) => "cuptiEnableAllDomains";
+        call(Purpose::RegisterBuffers) => "cuptiActivityRegisterCallbacks";
+        call(Purpose::RegisterClock) => "cuptiActivityRegisterTimestampCallback";
+        call(Purpose::SetThreadIdType) => "cuptiSetThreadIdType";
+        call(Purpose::SetAttribute) => "cuptiActivitySetAttribute";
+        call(Purpose::Switch(Use::Kind, 0, true)) => "cuptiActivityEnable", "cuptiActivityEnableAndDump";
+        call(Purpose::Switch(Use::Kind, 0, false)) => "cuptiActivityDisable";
+        call(Purpose::Switch(Use::Kind, 1, true)) => "cuptiActivityEnableContext";
+        call(Purpose::Switch(Use::Kind, 1, false)) => "cuptiActivityDisableContext";
+        call(Purpose::SwitchCall(Use::DriverCall)) => "cuptiActivityEnableDriverApi";
+        call(Purpose::SwitchCall(Use::RuntimeCall)) => "cuptiActivityEnableRuntimeApi";
+        call(Purpose::Switch(Use::Counters, 0, true)) => "cuptiProfilerBeginSession", "cuptiRangeProfilerEnable", "cuptiPCSamplingEnable", "cuptiSassMetricsEnable";
+        call(Purpose::Switch(Use::Counters, 0, false)) => "cuptiProfilerEndSession", "cuptiRangeProfilerDisable", "cuptiPCSamplingDisable", "cuptiSassMetricsDisable";
+        call(Purpose::Flush) => "cuptiActivityFlushAll", "cuptiActivityFlush";
+        call(Purpose::Finalize) => "cuptiFinalize";
+    }],
+};

@@ -1,0 +1,53 @@
+//! What this process inherited and has since changed. The job gets it as it was.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGPIPE};
+
+use super::set::SignalSet;
+
+static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
+static WERE_STREAMS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
+
+/// Before `main`, where Rust's runtime ignores SIGPIPE and opens `/dev/null` for each standard stream that is closed.
+extern "C" fn save_before_main() {
+    // SAFETY: zeros are a valid `sigaction`, the pointer is to a live local, and neither call changes anything.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(SIGPIPE, std::ptr::null(), &mut action);
+        WAS_SIGPIPE_IGNORED.store(action.sa_sigaction == SIG_IGN, Relaxed);
+        (0..).zip(&WERE_STREAMS_CLOSED).for_each(|(stream, was_closed)| was_closed.store(libc::fcntl(stream, libc::F_GETFD) < 0, Relaxed));
+    }
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = save_before_main;
+
+#[derive(Clone, Copy)]
+pub struct Inherited {
+    pub mask: SignalSet,
+    was_sigchld_ignored: bool,
+}
+
+impl Inherited {
+    pub fn save_and_block_all() -> Self {
+        let mask = SignalSet::all().change_mask(libc::SIG_BLOCK);
+        // SAFETY: no handler is installed. With SIGCHLD ignored, the job's status would be lost.
+        Self { mask, was_sigchld_ignored: unsafe { libc::signal(SIGCHLD, SIG_DFL) } == SIG_IGN }
+    }
+
+    /// Between `fork` and `exec`.
+    pub fn restore(&self) {
+        // SAFETY: no handler is installed, and the streams are those that the runtime opened.
+        unsafe {
+            for (signal, was_ignored) in [(SIGCHLD, self.was_sigchld_ignored), (SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed))] {
+                libc::signal(signal, if was_ignored { SIG_IGN } else { SIG_DFL });
+            }
+            let closed = (0..).zip(&WERE_STREAMS_CLOSED).filter(|(_, was_closed)| was_closed.load(Relaxed));
+            closed.for_each(|(stream, _)| _ = libc::close(stream));
+        }
+        self.mask.change_mask(libc::SIG_SETMASK);
+    }
+}
