@@ -11,6 +11,8 @@ $(BUILD)/zoo: zoo.cu check.h | $(BUILD)
 	$(NVCC) $(FLAGS) -rdc=true $< -o $@ -lcuda -lcudadevrt
 $(BUILD)/faults $(BUILD)/edges: $(BUILD)/%: %.cu check.h | $(BUILD)
 	$(NVCC) $(FLAGS) $< -o $@ -lcuda -ldl
+$(BUILD)/replays: replays.cu replays_owner.cu check.h | $(BUILD)
+	$(NVCC) $(FLAGS) $(filter %.cu,$^) -o $@ -ldl
 $(BUILD)/axpy_mpi: axpy_mpi.cu check.h | $(BUILD)
 	$(NVCC) -arch=$(ARCH) -g -G -ccbin mpicxx $< -o $@
 $(BUILD)/jacobi: jacobi.f90 | $(BUILD)

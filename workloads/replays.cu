@@ -16,6 +16,7 @@ __global__ void add_to_module() { atomicAdd(&in_module, 1); }
 __global__ void add_to_host(int *counter) { atomicAdd_system(counter, 1); }
 __global__ void add_to_managed(int *counter) { atomicAdd(counter, 1); }
 __global__ void add_to_pool(int *counter) { atomicAdd(counter, 1); }
+__global__ void add_through(int **holder) { atomicAdd(*holder, 1); }
 __global__ void say() { printf("said once\n"); }
 __global__ void wait_for_flag(volatile int *flag) {
   while (!*flag) {
@@ -64,6 +65,16 @@ static void memories() {
   say<<<1, 1>>>();
   CHECK(cudaGetSymbolAddress(reinterpret_cast<void **>(&global), in_module));
   printf("module=%d host=%d managed=%d pool=%d\n", value_of(global), value_of(host), value_of(managed), value_of(pooled));
+}
+
+int *lend_variable(int way, int **holder);
+
+// The kernel finds the address of another module's variable, or of the host's memory, in data.
+static void borrowed(int way) {
+  int **holder = zero_on_gpu<int *>(), *counter = way < 3 ? lend_variable(way, holder) : zero_on_host();
+  CHECK(cudaMemcpy(holder, &counter, sizeof counter, cudaMemcpyDefault));
+  add_through<<<4, 250>>>(holder);
+  printf("counter=%d\n", value_of(counter));
 }
 
 // Some systems let kernels use any memory of the host, and move it to the GPU.
@@ -218,12 +229,17 @@ static void resident() {
   scale<<<1, 256, 0, streams[1]>>>(values);
   add_one<<<1, 1, 0, streams[1]>>>(flag);
   printf("flag=%d\n", value_of(flag));
+  // These are measured again, and the second no longer has to wait.
+  scale<<<2, 256>>>(values);
+  wait_for_flag<<<2, 1>>>(flag);
+  CHECK(cudaDeviceSynchronize());
 }
 
 int main(int argc, char **argv) {
   const std::string name = argc > 1 ? argv[1] : "";
   if (name == "memories") memories();
   else if (name == "pinned_writer" || name == "managed_writer") writer(name == "managed_writer");
+  else if (name == "borrowed") borrowed(atoi(argv[2]));
   else if (name == "pageable") pageable();
   else if (name == "threads") threads();
   else if (name == "graph") graph();

@@ -171,11 +171,17 @@ class NoHarm(Case):
         )
         self.assertIn("did not become idle", " ".join(self.stderr.split()))
 
-    def test_a_kernel_that_waits_for_a_later_one_is_named(self):
-        process = self.start(self.recorder(REPLAYS, "resident", flags=[*QUICK, "--patience", "1s"]))
-        self.assertIn("wait_for_flag", process.stderr.readline())
-        os.killpg(process.pid, signal.SIGTERM)
-        self.finish(process, -signal.SIGTERM)
+    def test_a_kernel_that_waits_for_a_later_one_is_left_to_run(self):
+        self.profile_unharmed(REPLAYS, "resident", flags=[*QUICK, "--patience", "1s"])
+        self.assertIn("No counters for wait_for_flag: it had not ended", " ".join(self.stderr.split()))
+        self.assertEqual(self.measured()["wait_for_flag"], 1, self.stderr)
+        self.profile_unharmed(REPLAYS, "resident", flags=[*QUICK, "--patience", "1s", "--replay", "none"])
+
+    def test_pointers_inside_data(self):
+        for way in "0123":
+            with self.subTest(way=way):
+                self.record(REPLAYS, "borrowed", way, flags=[*QUICK, "--kernel", "add_through"])
+                self.assertEqual(self.stdout, "counter=1000\n", self.stderr)
 
     def test_a_crash_or_a_fault_keeps_what_was_done(self):
         self.record(REPLAYS, "crash", flags=QUICK, status=-signal.SIGSEGV)

@@ -185,10 +185,10 @@ class Endings(Case):
         self.record(EDGES, "peer")
         self.assertEqual([(row["count"], row["bytes"]) for row in self.table("copies")], [(1, 3 << 20)])
 
-    def test_a_rival_that_takes_the_buffers_is_noticed(self):
+    def test_a_tool_that_only_registers_buffers_takes_nothing_away(self):
         self.record(EDGES, "rival")
-        self.assertEqual(self.counts(), {"before": 1})
-        self.assert_problems("other_profiler")
+        self.assertEqual(self.counts(), {"before": 1, "inside": 5000})
+        self.assert_problems()
 
     def test_a_long_kernel_loses_no_later_launch(self):
         self.record(EDGES, "backlog")
@@ -346,17 +346,6 @@ class Jobs(Case):
         self.assertTrue(any((row["file"] or "").endswith("train.py") for row in self.table("lines")))
         self.assertTrue(any(row["function"] for row in self.table("gaps")))
         self.assert_problems()
-
-    @needs("torch")
-    def test_torch_profiler_is_named_as_a_rival(self):
-        script = """if True:
-            import torch
-            ones = torch.ones(4, device="cuda")
-            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-                print((ones + 1).tolist())"""
-        self.record(sys.executable, "-c", script)
-        self.assertEqual((self.stdout, sum(self.counts().values())), ("[2.0, 2.0, 2.0, 2.0]\n", 2))
-        self.assert_problems("other_profiler")
 
 
 if __name__ == "__main__":

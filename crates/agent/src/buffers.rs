@@ -190,7 +190,9 @@ impl Buffers {
     pub fn has_untimed_work(&self) -> bool {
         let kinds_in = |slot| {
             let kind_at = move |offset| u32::from_bytes(&self.pool.peek(slot, offset)?);
-            let offsets = std::iter::successors(Some(0), move |&offset| Some(offset + self.record_sizes.of(kind_at(offset)?)?));
+            let offsets = std::iter::successors(Some(0), move |&offset| {
+                Some(offset + self.record_sizes.of(kind_at(offset)?)?)
+            });
             offsets.filter_map(kind_at)
         };
         let held = (0..self.pool.slot_count()).filter(|&slot| self.pool.ticket(slot) != 0);

@@ -81,7 +81,8 @@ impl Tracer {
         self.set_paused(true);
         self.profiler.iter().for_each(|profiler| profiler.release_counters());
         self.stop_tracing();
-        let is_timed = || self.is_faulty || self.cupti.flush(false).is_err() || !self.buffers.has_untimed_work();
+        let is_timed =
+            || self.is_faulty || self.cupti.flush(false).is_err() || !self.buffers.has_untimed_work();
         if !wait_until(DRAIN_PATIENCE, is_timed) {
             self.process.note(Trouble::ForcedFlush);
         }

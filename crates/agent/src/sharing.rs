@@ -32,7 +32,8 @@ impl CallbackSet {
     }
 
     fn place(&self, domain: u32, id: u32) -> Option<(&AtomicU64, u64)> {
-        (domain < DOMAIN_LIMIT && id < CALL_ID_LIMIT).then(|| (&self.0[((domain * CALL_ID_LIMIT + id) / 64) as usize], 1 << (id % 64)))
+        (domain < DOMAIN_LIMIT && id < CALL_ID_LIMIT)
+            .then(|| (&self.0[((domain * CALL_ID_LIMIT + id) / 64) as usize], 1 << (id % 64)))
     }
 
     fn contains(&self, domain: u32, id: u32) -> bool {
@@ -115,7 +116,13 @@ pub unsafe extern "C" fn on_buffer_wanted(buffer: *mut *mut u8, size: *mut usize
 
 /// # Safety
 /// Only CUPTI may call this.
-pub unsafe extern "C" fn on_buffer_done(context: *mut c_void, stream: u32, buffer: *mut u8, size: usize, used_bytes: usize) {
+pub unsafe extern "C" fn on_buffer_done(
+    context: *mut c_void,
+    stream: u32,
+    buffer: *mut u8,
+    size: usize,
+    used_bytes: usize,
+) {
     // SAFETY: the arguments are CUPTI's, and a buffer that is not ours is theirs.
     unsafe {
         if !buffers::on_buffer_done(buffer, used_bytes)
@@ -151,7 +158,10 @@ static LIBRARY: OnceLock<usize> = OnceLock::new();
 
 /// The copy that the other profiler has begun to use. No other would work.
 pub fn library_in_use() -> Option<PathBuf> {
-    Some(Path::new(std::ffi::OsStr::from_bytes(Object::containing(*LIBRARY.get()?)?.path().to_bytes())).to_owned())
+    Some(
+        Path::new(std::ffi::OsStr::from_bytes(Object::containing(*LIBRARY.get()?)?.path().to_bytes()))
+            .to_owned(),
+    )
 }
 
 /// Claims CUPTI for the tracer, or joins the subscription that was made for the other profiler.
@@ -178,7 +188,8 @@ pub fn enable_callback(cupti: &Cupti, domain: u32, id: u32) -> Result<(), cupti:
 /// A library that the program loads later gets the copy that it asks for, and so all the functions that it needs, though we
 /// have loaded another by the same name.
 pub fn hide_from_later_loads(cupti: &Cupti) -> Option<()> {
-    let library = Object::containing(cupti.address_of(MARK)?).filter(|library| library.soname().is_some_and(|name| name.starts_with(b"libcupti")))?;
+    let library = Object::containing(cupti.address_of(MARK)?)
+        .filter(|library| library.soname().is_some_and(|name| name.starts_with(b"libcupti")))?;
     let offset = library.dynamic(linking::DT_SONAME)?;
     // SAFETY: the name stays a text, without its first three letters.
     unsafe { linking::write_words(&library, &mut [(std::ptr::from_ref(offset) as usize, *offset + 3)]) }.ok()
@@ -187,8 +198,12 @@ pub fn hide_from_later_loads(cupti: &Cupti) -> Option<()> {
 /// A second copy refuses every call once the first is in use, so its functions are pointed at those of the first.
 fn recognize(object: &Object) -> Option<[usize; 2]> {
     let mark = object.symbol(MARK).filter(|&address| object.contains(address))?;
-    if let Some(first) = LIBRARY.get().filter(|&&first| first != mark).and_then(|&first| Object::containing(first)) {
-        let in_first = |name: &[u8]| Some(first.symbols()?.current(name).filter(|_| name.starts_with(b"cupti"))?.address);
+    if let Some(first) =
+        LIBRARY.get().filter(|&&first| first != mark).and_then(|&first| Object::containing(first))
+    {
+        let in_first = |name: &[u8]| {
+            Some(first.symbols()?.current(name).filter(|_| name.starts_with(b"cupti"))?.address)
+        };
         // SAFETY: CUPTI's functions keep their types from release to release, and the first copy is never unloaded.
         unsafe { linking::redirect(object, in_first) };
         return None;
@@ -260,7 +275,10 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
             requests().subscriber = None;
             if let Purpose::Finalize = purpose {
                 let uses = std::mem::take(&mut requests().uses);
-                tracer::current().inspect(|tracer| tracer.end_other_profiler(uses.iter().filter(|used| used.0 == Use::Kind).map(|used| used.1)));
+                tracer::current().inspect(|tracer| {
+                    tracer
+                        .end_other_profiler(uses.iter().filter(|used| used.0 == Use::Kind).map(|used| used.1))
+                });
             }
             if has_tracer {
                 return SUCCESS;
@@ -282,9 +300,11 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
         Purpose::RegisterBuffers if first == 0 || second == 0 => forward(arguments),
         Purpose::RegisterBuffers => {
             // SAFETY: the arguments are these two functions.
-            requests().buffer_callbacks =
-                Some(unsafe { (transmute::<usize, BufferWanted>(first), transmute::<usize, BufferDone>(second)) });
-            (changed[0], changed[1]) = (on_buffer_wanted as BufferWanted as usize, on_buffer_done as BufferDone as usize);
+            requests().buffer_callbacks = Some(unsafe {
+                (transmute::<usize, BufferWanted>(first), transmute::<usize, BufferDone>(second))
+            });
+            (changed[0], changed[1]) =
+                (on_buffer_wanted as BufferWanted as usize, on_buffer_done as BufferDone as usize);
             forward_unless_tracing(changed)
         }
         Purpose::RegisterClock => {
@@ -317,7 +337,8 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
             status
         }
         Purpose::Switch(what, position, false) => {
-            let status = if what == Use::Counters { forward(arguments) } else { forward_unless_tracing(arguments) };
+            let status =
+                if what == Use::Counters { forward(arguments) } else { forward_unless_tracing(arguments) };
             let value = if what == Use::Counters { 0 } else { arguments[position] as u32 };
             // Switching off a kind of calls switches off the single ones.
             let calls = match (what, value) {

@@ -101,7 +101,10 @@ pub fn start() {
 }
 
 /// The libraries to try, best first.
-fn candidates<'a>(settings: &Settings, mapped: &'a BTreeSet<PathBuf>) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
+fn candidates<'a>(
+    settings: &Settings,
+    mapped: &'a BTreeSet<PathBuf>,
+) -> Box<dyn Iterator<Item = PathBuf> + 'a> {
     let found = locate::candidates(mapped, |name| std::env::var_os(name));
     match sharing::library_in_use().or(settings.cupti.as_ref().map(PathBuf::from)) {
         Some(path) => Box::new([path].into_iter()),
@@ -128,7 +131,8 @@ fn claim_cupti(settings: &Settings) -> Result<(PathBuf, Cupti), Trouble> {
     // A faulty one gives way to a later release, and is tried again last. An older release would miss the program's calls.
     let faulty = RefCell::new(Vec::new());
     let last_resorts = std::iter::from_fn(|| faulty.borrow_mut().pop()).map(|path| (path, true));
-    for (path, is_last_resort) in candidates(settings, &mapped).map(|path| (path, false)).chain(last_resorts) {
+    for (path, is_last_resort) in candidates(settings, &mapped).map(|path| (path, false)).chain(last_resorts)
+    {
         let outcome = load(&path).and_then(|(path, mut cupti)| {
             let version = cupti.version().ok();
             let is_worse = version < Some(FAULTY_VERSION) && !faulty.borrow().is_empty();
@@ -166,7 +170,10 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
     calls.retain(|(_, _, name)| settings.all_calls || calls::role(name) != Role::Minor);
 
     let defaults = FLAGS.map(|flag| cupti.flag(flag).ok().map(|on| (flag, on)));
-    defaults.into_iter().flatten().for_each(|(flag, on)| _ = sharing::requests().flags.entry(flag).or_insert(on));
+    defaults
+        .into_iter()
+        .flatten()
+        .for_each(|(flag, on)| _ = sharing::requests().flags.entry(flag).or_insert(on));
     let is_per_thread = defaults.into_iter().flatten().any(|(flag, _)| flag == attribute::PER_THREAD_BUFFERS);
     let buffers = match Buffers::new(&process.spool, record_sizes.clone(), &calls, is_per_thread) {
         Ok(buffers) => buffers,
@@ -187,7 +194,8 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
     if version == Some(FAULTY_VERSION) {
         process.note(Trouble::FaultyCupti);
     }
-    let [traces_call_kinds, is_driver_ready, is_tracing_gpu_work, has_traced_gpu_work, is_off] = Default::default();
+    let [traces_call_kinds, is_driver_ready, is_tracing_gpu_work, has_traced_gpu_work, is_off] =
+        Default::default();
     let tracer = TRACER.get_or_init(|| Tracer {
         cupti,
         process,
@@ -248,7 +256,8 @@ impl Tracer {
         self.cupti.register_clock(buffers::clock_for_cupti)?;
         sharing::use_our_buffers(true);
         self.cupti.register_buffers(sharing::on_buffer_wanted, sharing::on_buffer_done)?;
-        let describe = |kind| if is_late { self.cupti.dump_kind(kind) } else { self.cupti.trace_kind(kind, true) };
+        let describe =
+            |kind| if is_late { self.cupti.dump_kind(kind) } else { self.cupti.trace_kind(kind, true) };
         self.note_if_unavailable("devices", describe(kind::DEVICE));
         if self.profiler.is_some() {
             return Ok(());
@@ -265,8 +274,11 @@ impl Tracer {
             self.traces_call_kinds.store(true, Ordering::Relaxed);
             for api in [Api::Driver, Api::Runtime] {
                 self.cupti.trace_kind(api.record_kind(), true)?;
-                let is_unwanted = |&id: &u32| self.calls.as_ref().is_some_and(|calls| !calls.contains(&(api, id)));
-                (1..CALL_ID_LIMIT).filter(is_unwanted).for_each(|id| _ = self.cupti.trace_call(api, id, false));
+                let is_unwanted =
+                    |&id: &u32| self.calls.as_ref().is_some_and(|calls| !calls.contains(&(api, id)));
+                (1..CALL_ID_LIMIT)
+                    .filter(is_unwanted)
+                    .for_each(|id| _ = self.cupti.trace_call(api, id, false));
             }
         }
         Ok(())
@@ -277,7 +289,9 @@ impl Tracer {
         self.calls.iter().flatten().for_each(|&(api, id)| _ = self.cupti.trace_call(api, id, false));
         let calls = [kind::DRIVER_CALL, kind::RUNTIME_CALL].into_iter();
         let calls = calls.filter(|_| self.traces_call_kinds.load(Ordering::Relaxed));
-        calls.chain([kind::MIGRATION, kind::STREAM, kind::DEVICE]).for_each(|kind| _ = self.cupti.trace_kind(kind, false));
+        calls
+            .chain([kind::MIGRATION, kind::STREAM, kind::DEVICE])
+            .for_each(|kind| _ = self.cupti.trace_kind(kind, false));
     }
 
     pub fn on_driver_ready(&self) {

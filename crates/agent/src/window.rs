@@ -115,8 +115,10 @@ impl Window {
         let earliest_ns = self.choice.first_gate().earliest_ns;
         let is_due = now_ns >= earliest_ns;
         let is_asked_for = state.profiler_on && (self.choice.range.is_none() || state.open_ranges > 0);
-        let should_be_open =
-            is_due && is_asked_for && !state.is_paused && state.deadline_ns.is_none_or(|deadline_ns| now_ns < deadline_ns);
+        let should_be_open = is_due
+            && is_asked_for
+            && !state.is_paused
+            && state.deadline_ns.is_none_or(|deadline_ns| now_ns < deadline_ns);
 
         if should_be_open {
             self.closed_ns.store(i64::MAX, Ordering::Relaxed);

@@ -144,7 +144,8 @@ pub fn outline(view: &View) -> Result<Option<Outline>> {
     let whole = view.with_filter(Default::default());
     let (ranks, mut gpus) = (ranks(&whole), BTreeSet::new());
     for part in whole.parts() {
-        let identity = |gpu: Device| (gpu.name, &part.process.host, gpu.uuid.ok_or(gpu.device));
+        let identity =
+            |gpu: Device| (gpu.name, &part.process.host, gpu.mig_uuid.or(gpu.uuid).ok_or(gpu.device));
         gpus.extend(used_gpus(part)?.into_iter().map(identity));
     }
     let mut gpu_models = BTreeMap::new();

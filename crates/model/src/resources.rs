@@ -75,6 +75,8 @@ pub struct Device {
     pub device: u32,
     pub name: Option<Text>,
     pub uuid: Option<Text>,
+    /// Of the instance, if the GPU is split into such.
+    pub mig_uuid: Option<Text>,
     pub compute_major: Option<u32>,
     pub compute_minor: Option<u32>,
     pub memory_bytes: Option<u64>,

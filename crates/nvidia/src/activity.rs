@@ -140,13 +140,19 @@ pub struct Device {
 pub enum Activity {
     Kernel(Kernel),
     Memcpy(Memcpy),
-    Memset { work: GpuWork, memory: u16, bytes: u64 },
+    Memset {
+        work: GpuWork,
+        memory: u16,
+        bytes: u64,
+    },
     Graph(GpuWork),
     Migration(Migration),
     Call(Call),
     Allocation(Allocation),
     Stream(Stream),
     Device(Device),
+    /// With the UUID of the instance.
+    MigDevice(Device, [u8; 16]),
 }
 
 /// Where a kind of record keeps the address of its name.
@@ -275,7 +281,7 @@ impl Activity {
             }
             kind::DEVICE if complete && layout::device::VISIBLE.read(record)? != 0 => {
                 use layout::device::*;
-                Self::Device(Device {
+                let device = Device {
                     device: ID.read(record)?,
                     name_address: NAME.read(record)?,
                     uuid: UUID.read(record)?,
@@ -286,7 +292,11 @@ impl Activity {
                     blocks_per_sm: BLOCKS_PER_SM.read(record)?,
                     registers_per_sm: REGISTERS_PER_SM.read(record)?,
                     shared_bytes_per_sm: SHARED_PER_SM.read(record)?,
-                })
+                };
+                match HAS_MIG.read(record)? {
+                    0 => Self::Device(device),
+                    _ => Self::MigDevice(device, MIG_UUID.read(record)?),
+                }
             }
             _ => return None,
         })
@@ -299,7 +309,9 @@ impl Activity {
 
     pub fn name_address(&self) -> Option<u64> {
         match self {
-            Self::Kernel(Kernel { name_address, .. }) | Self::Device(Device { name_address, .. }) => {
+            Self::Kernel(Kernel { name_address, .. })
+            | Self::Device(Device { name_address, .. })
+            | Self::MigDevice(Device { name_address, .. }, _) => {
                 Some(*name_address).filter(|&address| address != 0)
             }
             _ => None,

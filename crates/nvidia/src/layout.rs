@@ -177,6 +177,8 @@ layouts! {
         UUID: [u8; 16] = 120 "uuid",
         NAME: u64 = 136 "name",
         VISIBLE: u8 = 144 "isCudaVisible",
+        HAS_MIG: u8 = 145 "isMigEnabled",
+        MIG_UUID: [u8; 16] = 160 "migUuid",
     }
 }
 

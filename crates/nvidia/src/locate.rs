@@ -37,7 +37,8 @@ pub fn file_of(address: usize) -> Option<PathBuf> {
     // SAFETY: `Dl_info` is all pointers. The loader fills it, with a name that lives as long as the library.
     let file = unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address as *const c_void, &mut info) != 0 && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))
+        (libc::dladdr(address as *const c_void, &mut info) != 0 && !info.dli_fname.is_null())
+            .then(|| CStr::from_ptr(info.dli_fname))
     }?;
     Some(OsStr::from_bytes(file.to_bytes()).into())
 }

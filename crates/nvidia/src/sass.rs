@@ -1,12 +1,12 @@
-//! Tells FP16 arithmetic from the moves that borrow its instructions, which no counter does.
+//! Searches machine code for what no counter tells: FP16 arithmetic, and loops that wait for other work.
 //!
-//! The compiler loads constants with `HFMA2 R, -RZ, RZ, c` and widens or negates with `HADD2 R, -RZ, R`. NVIDIA does not
-//! document the encoding. The tests hold it against its disassembler, for sm_75 to sm_120.
+//! The compiler loads constants with `HFMA2 R, -RZ, RZ, c` and widens or negates with `HADD2 R, -RZ, R`, which is no
+//! arithmetic. NVIDIA does not document the encoding. The tests hold it against its disassembler, for sm_75 to sm_120.
 
 use object::LittleEndian as LE;
 use object::elf::{self, FileHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cubin::{self, Error};
 
@@ -45,8 +45,11 @@ fn count(code: &[u8]) -> Fp16Arithmetic {
     found
 }
 
-/// By kernel. Each is taken to call every function that has a section of its own.
-pub fn fp16_arithmetic(cubin: &[u8]) -> Result<FxHashMap<String, Fp16Arithmetic>, Error> {
+/// What a search found in each kernel, and in the functions that have a section of their own.
+fn search<Found: Copy>(
+    cubin: &[u8],
+    search: impl Fn(&[u8]) -> Found,
+) -> Result<(FxHashMap<String, Found>, Vec<Found>), Error> {
     let sections = FileHeader64::<LE>::parse(cubin).or(Err(Error::NotCubin))?.sections(LE, cubin)?;
     let mut by_section = FxHashMap::default();
     // Sections that overlap could make a small file take long.
@@ -55,7 +58,7 @@ pub fn fp16_arithmetic(cubin: &[u8]) -> Result<FxHashMap<String, Fp16Arithmetic>
         if header.sh_flags(LE).contains(elf::SHF_EXECINSTR) {
             let code = header.data(LE, cubin)?;
             unread_bytes = unread_bytes.checked_sub(code.len()).ok_or(Error::Damaged)?;
-            by_section.insert(index.0, (count(code), false));
+            by_section.insert(index.0, (search(code), false));
         }
     }
     let (symbols, mut kernels) = (sections.symbols(LE, cubin, elf::SHT_SYMTAB)?, FxHashMap::default());
@@ -66,8 +69,69 @@ pub fn fp16_arithmetic(cubin: &[u8]) -> Result<FxHashMap<String, Fp16Arithmetic>
             kernels.insert(String::from_utf8_lossy(symbols.symbol_name(LE, symbol)?).into_owned(), *own);
         }
     }
-    let functions = by_section.into_values().filter(|&(_, is_kernel)| !is_kernel);
-    let called = functions.fold(Fp16Arithmetic::default(), |sum, (own, _)| sum + own);
+    Ok((kernels, by_section.into_values().filter(|&(_, is_kernel)| !is_kernel).map(|(own, _)| own).collect()))
+}
+
+/// By kernel. Each is taken to call every function that has a section of its own.
+pub fn fp16_arithmetic(cubin: &[u8]) -> Result<FxHashMap<String, Fp16Arithmetic>, Error> {
+    let (mut kernels, functions) = search(cubin, count)?;
+    let called = functions.into_iter().fold(Fp16Arithmetic::default(), |sum, own| sum + own);
     kernels.values_mut().for_each(|own| *own = *own + called);
     Ok(kernels)
+}
+
+#[derive(Clone, Copy, Default)]
+struct Loops {
+    /// It has an instruction by which it can see a write that another kernel makes meanwhile.
+    observes: bool,
+    observes_in_loop: bool,
+    calls: bool,
+    calls_in_loop: bool,
+}
+
+fn find_loops(code: &[u8], generation: u32) -> Loops {
+    const BRANCH: u16 = 0x147;
+    const CALLS: [u16; 2] = [0x143, 0x144];
+    const LOADS: [u16; 2] = [0x180, 0x181];
+    /// Atomic operations that give a result, the invalidation of a cache, and a fence.
+    const OBSERVERS: [u16; 8] = [0x18a, 0x18b, 0x1a2, 0x1a3, 0x1a8, 0x1a9, 0x18f, 0x192];
+    // The memory orders of a plain load and of a constant one. Either may give the same value for ever.
+    let weak_orders = if generation < 80 { [7, 3] } else { [0, 4] };
+    let (mut found, mut last_observer, mut last_call) = (Loops::default(), None, None);
+    for (index, bytes) in (0i64..).zip(code.as_chunks::<INSTRUCTION_BYTES>().0) {
+        let bits = i128::from_le_bytes(*bytes);
+        match bits as u16 & OPERATION_MASK {
+            BRANCH => {
+                // In words of four bytes, from the next instruction.
+                let high = (bits << 46 >> 80) as i64;
+                let distance = if generation < 90 { high } else { high << 8 | i64::from(bytes[2]) };
+                let target = Some(index + 1 + distance / 4);
+                found.observes_in_loop |= last_observer >= target.max(Some(0));
+                found.calls_in_loop |= last_call >= target.max(Some(0));
+            }
+            call if CALLS.contains(&call) => last_call = Some(index),
+            load if LOADS.contains(&load) && weak_orders.contains(&(bits >> 77 & 0xf)) => {}
+            other if LOADS.contains(&other) || OBSERVERS.contains(&other) => last_observer = Some(index),
+            _ => {}
+        }
+    }
+    Loops { observes: last_observer.is_some(), calls: last_call.is_some(), ..found }
+}
+
+/// The kernels that have a loop which can end by what a later kernel or the host writes.
+pub fn waiting_kernels(cubin: &[u8]) -> Result<FxHashSet<String>, Error> {
+    const FIRST_ABI_WITH_NEW_FLAGS: u8 = 8;
+    let header = FileHeader64::<LE>::parse(cubin).or(Err(Error::NotCubin))?;
+    let flags = header.e_flags(LE).0.to_le_bytes();
+    let generation = flags[usize::from(header.e_ident.abi_version >= FIRST_ABI_WITH_NEW_FLAGS)];
+    let (kernels, functions) = search(cubin, |code| find_loops(code, generation.into()))?;
+    let functions_observe = functions.iter().any(|function| function.observes);
+    let waits =
+        |code: &Loops| code.observes_in_loop || code.calls_in_loop && (code.observes || functions_observe);
+    let functions_wait = functions.iter().any(waits);
+    Ok(kernels
+        .into_iter()
+        .filter(|(_, code)| waits(code) || code.calls && functions_wait)
+        .map(|(name, _)| name)
+        .collect())
 }

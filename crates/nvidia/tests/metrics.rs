@@ -230,7 +230,9 @@ fn every_generation_has_guards_that_take_one_pass() {
     for chip in CHIPS {
         let Some(evaluator) = evaluator(chip) else { return };
         let guards = sets::guards(&evaluator);
-        assert_eq!(guards.len(), 3, "{chip}: {guards:?}");
+        let has_unit = |unit| evaluator.knows(&format!("{unit}__t_sectors_srcunit_tex_aperture_sysmem.sum"));
+        let unit_count = ["lts", "syslts"].into_iter().filter(|unit| has_unit(*unit)).count();
+        assert_eq!(guards.len(), 1 + 2 * unit_count.max(1), "{chip}: {guards:?}");
         assert_eq!(passes(&evaluator, &guards), 1, "{chip}: {guards:?}");
     }
 }

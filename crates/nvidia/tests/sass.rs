@@ -1,9 +1,9 @@
-//! The search for FP16 arithmetic, against NVIDIA's disassembler.
+//! The searches of machine code, against NVIDIA's disassembler.
 
 use std::path::Path;
 use std::process::Command;
 
-use gpuscope_nvidia::sass::{Fp16Arithmetic, fp16_arithmetic};
+use gpuscope_nvidia::sass::{Fp16Arithmetic, fp16_arithmetic, waiting_kernels};
 use proptest::prelude::*;
 
 const HALVES: &[u8] = include_bytes!("../../../tests/cubins/halves.sm_90.cubin");
@@ -46,6 +46,44 @@ fn each_gpu_has_the_same_encoding() {
     }
 }
 
+#[track_caller]
+fn assert_finds_waits(cubin: &[u8], gpu: u32) {
+    let mut all: Vec<_> = fp16_arithmetic(cubin).unwrap().into_keys().collect();
+    all.retain(|name| name.starts_with("waits_"));
+    assert_eq!((all.len(), waiting_kernels(cubin).unwrap()), (8, all.into_iter().collect()), "sm_{gpu}");
+}
+
+#[test]
+fn loops_that_wait_are_told_from_others() {
+    assert_finds_waits(include_bytes!("../../../tests/cubins/waits.sm_75.cubin"), 75);
+    assert_finds_waits(include_bytes!("../../../tests/cubins/waits.sm_90.cubin"), 90);
+}
+
+#[test]
+fn loops_that_wait_are_found_for_each_gpu() {
+    let Some(nvcc) = gpuscope_test_support::tool("nvcc") else { return };
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../workloads/waits.cu");
+    let built = tempfile::NamedTempFile::new().unwrap();
+    for gpu in [75, 80, 86, 89, 90, 100, 120] {
+        for form in ["-O2", "-rdc=true", "-G"] {
+            let flags = [&format!("-arch=sm_{gpu}"), form, "-cubin", "-o"];
+            assert!(
+                Command::new(&nvcc).arg(&source).args(flags).arg(built.path()).status().unwrap().success()
+            );
+            let cubin = std::fs::read(built.path()).unwrap();
+            if form == "-G" {
+                // Without optimisation every atomic operation is a call, so more kernels seem to wait.
+                assert_eq!(
+                    waiting_kernels(&cubin).unwrap().iter().filter(|name| name.starts_with("waits_")).count(),
+                    8
+                );
+            } else {
+                assert_finds_waits(&cubin, gpu);
+            }
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(gpuscope_test_support::seeded(1000))]
 
@@ -55,6 +93,7 @@ proptest! {
     ) {
         let mut bytes = HALVES.to_vec();
         changes.iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = *byte);
+        prop_assert!(waiting_kernels(&bytes).unwrap_or_default().len() <= bytes.len() / 24);
         for found in fp16_arithmetic(&bytes).unwrap_or_default().into_values() {
             prop_assert!(found.adds + found.fmas <= bytes.len() as u64 / 16);
         }

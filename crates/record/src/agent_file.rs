@@ -59,7 +59,10 @@ fn unpack_into(folder: &Path, mode: u32) -> io::Result<AgentFiles> {
     if is_noexec(folder)? {
         return Err(io::Error::other("it is mounted noexec"));
     }
-    Ok(AgentFiles { preloaded: unpack_file(folder, ".so")?, for_cuda: unpack_file(folder, CUDA_AGENT_SUFFIX)? })
+    Ok(AgentFiles {
+        preloaded: unpack_file(folder, ".so")?,
+        for_cuda: unpack_file(folder, CUDA_AGENT_SUFFIX)?,
+    })
 }
 
 fn unpack_file(folder: &Path, suffix: &str) -> io::Result<PathBuf> {

@@ -43,7 +43,8 @@ impl Task<'_> {
     fn follow_job(&self, job: u32, job_runs: &PipeReader, drain: &mut Drain) {
         // The first perf event of a machine waits some 15 ms for the kernel to switch perf on. This one does so beside the
         // launcher's start, and keeps it on.
-        let switch_on = |period_ns| thread::Builder::new().spawn(move || cpu_clock::open(process::id(), period_ns));
+        let switch_on =
+            |period_ns| thread::Builder::new().spawn(move || cpu_clock::open(process::id(), period_ns));
         let _perf_switch = self.settings.host.sample_period_ns.map(switch_on);
         let (meter, mut outside) = (Meter::start(self.settings), Outside::new(self.settings, job));
         let gpu_sampler = self.gpu_metrics_period_ns.and_then(|ns| GpuSampler::start(self.settings, ns));
@@ -52,7 +53,8 @@ impl Task<'_> {
         while !is_closed(job_runs, period) {
             outside.follow();
             drain.follow_new_spools();
-            period = if outside.is_watching() { NEW_SPOOL_PERIOD } else { pace::period(began, NEW_SPOOL_PERIOD) };
+            period =
+                if outside.is_watching() { NEW_SPOOL_PERIOD } else { pace::period(began, NEW_SPOOL_PERIOD) };
         }
         outside.finish();
         meter.into_iter().for_each(Meter::finish);
@@ -94,7 +96,8 @@ impl Converter {
                 -1 => Err(io::Error::last_os_error()),
                 0 => {
                     drop(job_runs);
-                    let outcome = panic::catch_unwind(AssertUnwindSafe(|| task.run(&reader, relay, recorder)));
+                    let outcome =
+                        panic::catch_unwind(AssertUnwindSafe(|| task.run(&reader, relay, recorder)));
                     libc::_exit(outcome.is_err().into())
                 }
                 pid => Ok(Self { pid: pid as u32, job_runs }),

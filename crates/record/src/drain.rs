@@ -35,7 +35,9 @@ struct Spool {
 enum Progress {
     ComeBackIn(Duration),
     /// A spool that is kept is converted by whoever opens the recording, who also reports any failure.
-    Done { is_kept: bool },
+    Done {
+        is_kept: bool,
+    },
 }
 
 #[derive(Default)]
@@ -74,7 +76,8 @@ impl Shared {
     fn next(&self) -> Option<(Spool, Option<Instant>)> {
         let mut queue = self.queue();
         while queue.open_count > 0 || queue.command_ended.is_none() {
-            let first = queue.due.keys().next().map(|(time, _)| time.saturating_duration_since(Instant::now()));
+            let first =
+                queue.due.keys().next().map(|(time, _)| time.saturating_duration_since(Instant::now()));
             if first == Some(Duration::ZERO) {
                 return Some((queue.due.pop_first()?.1, queue.command_ended));
             }
@@ -110,7 +113,8 @@ impl Shared {
 
     fn work(&self) {
         while let Some((mut spool, command_ended)) = self.next() {
-            let progress = panic::catch_unwind(AssertUnwindSafe(|| self.advance(&mut spool, command_ended).ok()));
+            let progress =
+                panic::catch_unwind(AssertUnwindSafe(|| self.advance(&mut spool, command_ended).ok()));
             let mut queue = self.queue();
             match progress.ok().flatten().unwrap_or(Progress::Done { is_kept: true }) {
                 Progress::ComeBackIn(pause) => {
@@ -156,7 +160,8 @@ impl Drain {
         queue.open_more();
         for _ in self.threads.len()..queue.open_count.min(max_threads) {
             let shared = self.shared.clone();
-            self.threads.extend(thread::Builder::new().stack_size(convert::STACK_BYTES).spawn(move || shared.work()));
+            self.threads
+                .extend(thread::Builder::new().stack_size(convert::STACK_BYTES).spawn(move || shared.work()));
         }
     }
 
@@ -169,7 +174,8 @@ impl Drain {
         self.add_new_spools(threads::count());
         let (mut queue, now) = (self.shared.queue(), Instant::now());
         queue.command_ended = Some(now);
-        queue.due = std::mem::take(&mut queue.due).into_values().map(|spool| ((now, spool.id), spool)).collect();
+        queue.due =
+            std::mem::take(&mut queue.due).into_values().map(|spool| ((now, spool.id), spool)).collect();
         self.shared.changed.notify_all();
         drop(self.shared.changed.wait_while(queue, |queue| queue.open_count > 0 && !self.threads.is_empty()));
         Tidying { folder: self.folder, threads: self.threads }

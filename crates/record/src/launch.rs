@@ -8,13 +8,13 @@ use std::process::{self};
 use std::{env, fs, io};
 
 use anyhow::Context;
-use gpuscope_model::{launcher, shell};
 use gpuscope_model::resources::Ending;
+use gpuscope_model::{launcher, shell};
 use gpuscope_nvidia::{driver, locate};
+use gpuscope_spool::machine;
 use gpuscope_spool::preload::Unfollowed;
 use gpuscope_spool::profile::ProfileChoice;
 use gpuscope_spool::settings::{self, HostChoice, Settings, WindowChoice};
-use gpuscope_spool::machine;
 use gpuscope_store::Recording;
 use gpuscope_store::folder::Claim;
 use gpuscope_store::manifest::{Command, Manifest};
@@ -206,7 +206,9 @@ pub fn record(options: &Options, tell: impl Fn(News), report: impl Fn(&Path)) ->
     let agent = claim.as_ref().map(|claim| prepare(claim, &mut settings)).transpose();
     let started = agent.and_then(|agent| {
         match agent {
-            Some(agent) if obstacle.is_none_or(|cause| cause == Unfollowed::Privileged) => injection::inject(&mut command, arguments, &agent, &settings, names_variables),
+            Some(agent) if obstacle.is_none_or(|cause| cause == Unfollowed::Privileged) => {
+                injection::inject(&mut command, arguments, &agent, &settings, names_variables)
+            }
             _ => _ = command.args(arguments),
         }
         relay.spawn(&mut command).map_err(|cause| CannotStart { program: program.clone(), cause }.into())
@@ -243,7 +245,9 @@ pub fn record(options: &Options, tell: impl Fn(News), report: impl Fn(&Path)) ->
     };
     if let Some(failure) = failure {
         let root = shell::quote(&claim.root.to_string_lossy());
-        warn(&format!("there is no report, because the process that makes it {failure}.\nThe recording is kept. Try: gpuscope report {root}"));
+        warn(&format!(
+            "there is no report, because the process that makes it {failure}.\nThe recording is kept. Try: gpuscope report {root}"
+        ));
     }
     Ok(ending)
 }

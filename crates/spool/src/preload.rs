@@ -25,7 +25,10 @@ pub enum Unfollowed {
 }
 
 pub fn is_agent(library: &[u8]) -> bool {
-    library.rsplit(|&byte| byte == b'/').next().is_some_and(|name| name.starts_with(AGENT_FILE_PREFIX.as_bytes()))
+    library
+        .rsplit(|&byte| byte == b'/')
+        .next()
+        .is_some_and(|name| name.starts_with(AGENT_FILE_PREFIX.as_bytes()))
 }
 
 /// The entries of a value of `LD_PRELOAD`.
@@ -51,7 +54,8 @@ pub fn obstacle_in(program: &CStr) -> Option<Unfollowed> {
         length = file.read_at(&mut buffer, 0)?.len();
     }
     let header = buffer[..length].strip_prefix(b"\x7fELF")?;
-    let is_native = header.first() == Some(&libc::ELFCLASS64) && header.get(14..16) == Some(&OWN_MACHINE.to_le_bytes());
+    let is_native =
+        header.first() == Some(&libc::ELFCLASS64) && header.get(14..16) == Some(&OWN_MACHINE.to_le_bytes());
     if !is_native || header.windows(9).any(|text| text == b"/ld-musl-") {
         return Some(Unfollowed::OtherPlatform);
     }

@@ -67,9 +67,11 @@ pub enum Obstacle {
     InGraph(Box<Obstacle>),
     Unflushed,
     NeverIdle,
-    /// It had not ended after the patience had run out.
+    /// It had not ended after the patience had run out, and was left to run.
     Slow,
     ManyShapes,
     Unsampled(String),
     Failed(String),
+    /// It has a loop that may wait for later work, and cannot be replayed: for this reason, or by the user's choice.
+    MayWait(Option<Box<Obstacle>>),
 }

@@ -211,7 +211,7 @@ tables! {
         "device" = device, "name" = name, "uuid" = uuid, "compute_major" = compute_major,
         "compute_minor" = compute_minor, "memory_bytes" = memory_bytes, "sm_count" = sm_count,
         "warps_per_sm" = warps_per_sm, "blocks_per_sm" = blocks_per_sm, "registers_per_sm" = registers_per_sm,
-        "shared_bytes_per_sm" = shared_bytes_per_sm);
+        "shared_bytes_per_sm" = shared_bytes_per_sm, "mig_uuid" = mig_uuid);
 
     Context = "contexts", by |row| row.context.into(), columns!(Context:
         "context" = context, "device" = device, "primary" = primary, "created_ns" = created_ns,

@@ -77,7 +77,8 @@ impl<Row: Table> TableWriter<Row> {
         self.await_group()?;
         mem::swap(&mut self.pending, &mut lock(&self.encoder).rows);
         let encoder = self.encoder.clone();
-        self.encoding = crate::threads::helper().and_then(|helper| helper.spawn(move || lock(&encoder).write_group()).ok());
+        self.encoding = crate::threads::helper()
+            .and_then(|helper| helper.spawn(move || lock(&encoder).write_group()).ok());
         if self.encoding.is_some() { Ok(()) } else { lock(&self.encoder).write_group() }
     }
 }

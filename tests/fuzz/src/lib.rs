@@ -61,7 +61,7 @@ fn gdb_mi(bytes: &[u8]) {
 }
 
 fn cubins(bytes: &[u8]) {
-    drop((cubin::launches(bytes), sass::fp16_arithmetic(bytes)));
+    drop((cubin::launches(bytes), sass::fp16_arithmetic(bytes), sass::waiting_kernels(bytes)));
 }
 
 fn messages<Message: Serialize + DeserializeOwned>(bytes: &[u8]) {

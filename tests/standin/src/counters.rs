@@ -46,6 +46,11 @@ pub fn take_hold_of(device: usize) -> Option<File> {
     Some(File::create(name).unwrap()).filter(|file| file.try_lock().is_ok())
 }
 
+/// Whether a launch now returns only when its kernel has ended.
+pub fn holds_launches() -> bool {
+    session().as_ref().is_some_and(|open| open.is_one_kernel && open.runs.is_some())
+}
+
 pub fn count(run: Run) {
     session().iter_mut().flat_map(|open| &mut open.runs).for_each(|runs| runs.push(run));
 }

@@ -145,6 +145,10 @@ impl Device {
             };
             return counters::count(Run { blocks, input: 0, cache: self.cache, reaches_host: false });
         }
+        if name == c"waiting_for_ever" {
+            assert!(!counters::holds_launches(), "its launch would never return");
+            self.is_stalled = true;
+        }
         let address = match [0, 1].map(argument) {
             [0, 0] => module as u64,
             [0, holder] => *self.word(holder),

@@ -1,6 +1,7 @@
 //! The driver's functions for replaying kernels on the [`device`](crate::device).
 //!
 //! The GPU has an identity only if `STANDIN_UUID` gives one, so that tests do not take turns with each other.
+//! `STANDIN_ATTRIBUTE` is the number of an attribute of the device that is 1.
 
 use std::ffi::{CStr, c_char};
 
@@ -49,7 +50,7 @@ exports! {
         *value = match attribute {
             L2_BYTES_ATTRIBUTE => L2_BYTES as u32,
             SM_COUNT_ATTRIBUTE => SM_COUNT,
-            _ => 0,
+            _ => std::env::var("STANDIN_ATTRIBUTE").is_ok_and(|named| named == attribute.to_string()).into(),
         };
         0
     }

@@ -33,7 +33,8 @@ static PATHS: OnceLock<Paths> = OnceLock::new();
 
 pub fn prepare(settings: &Settings) -> Option<()> {
     let agent = Object::containing(prepare as *const () as usize)?.path().to_owned();
-    let recording = CString::new(Path::new(&settings.folder).ancestors().nth(2)?.as_os_str().as_bytes()).ok()?;
+    let recording =
+        CString::new(Path::new(&settings.folder).ancestors().nth(2)?.as_os_str().as_bytes()).ok()?;
     PATHS.set(Paths { agent, recording }).ok()
 }
 
@@ -54,7 +55,9 @@ struct Environment(*const *const c_char);
 impl Environment {
     fn entries<'a>(self) -> impl Iterator<Item = &'a CStr> {
         // SAFETY: the program passed the array to a call that reads all of it.
-        (0..).map_while(move |index| unsafe { Some(CStr::from_ptr(self.0.as_ref().and_then(|_| (*self.0.add(index)).as_ref())?)) })
+        (0..).map_while(move |index| unsafe {
+            Some(CStr::from_ptr(self.0.as_ref().and_then(|_| (*self.0.add(index)).as_ref())?))
+        })
     }
 
     fn get<'a>(self, name: &str) -> Option<&'a [u8]> {
@@ -64,7 +67,8 @@ impl Environment {
     /// A copy whose `LD_PRELOAD` begins with the agent, or which has no trace of the agent.
     fn with_agent(self, agent: Option<&CStr>) -> Option<Map> {
         let others = preload::libraries(self.get(preload::VARIABLE).unwrap_or_default());
-        let mut libraries = agent.map(CStr::to_bytes).into_iter().chain(others.filter(|other| !preload::is_agent(other)));
+        let mut libraries =
+            agent.map(CStr::to_bytes).into_iter().chain(others.filter(|other| !preload::is_agent(other)));
         let array_bytes = (self.entries().count() + 2) * size_of::<usize>();
         let text_bytes = self.get(preload::VARIABLE).map_or(0, <[u8]>::len) + 2 * libc::PATH_MAX as usize;
         let copy = Map::zeroed(array_bytes + text_bytes).ok()?;
@@ -76,7 +80,10 @@ impl Environment {
         let mut list = None;
         if let Some(first) = libraries.next() {
             list = Some(text.as_ptr().cast());
-            [preload::VARIABLE.as_bytes(), b"=", first].into_iter().try_for_each(|part| text.write_all(part)).ok()?;
+            [preload::VARIABLE.as_bytes(), b"=", first]
+                .into_iter()
+                .try_for_each(|part| text.write_all(part))
+                .ok()?;
             libraries.flat_map(|library| [b":", library]).try_for_each(|part| text.write_all(part)).ok()?;
         }
         let is_dropped = |entry: &CStr| {
@@ -105,7 +112,10 @@ fn inspect(program: &CStr, searches_path: bool) -> Option<Option<Unfollowed>> {
     folders.split(|&byte| byte == b':').find_map(|folder| {
         let (mut path, folder) = ([0; 512], if folder.is_empty() { b"." } else { folder });
         let mut rest = &mut path[..];
-        match [folder, b"/", program.to_bytes_with_nul()].into_iter().try_for_each(|part| rest.write_all(part)) {
+        match [folder, b"/", program.to_bytes_with_nul()]
+            .into_iter()
+            .try_for_each(|part| rest.write_all(part))
+        {
             Ok(()) => judge(CStr::from_bytes_until_nul(&path).ok()?),
             Err(_) => Some(None),
         }
@@ -143,14 +153,21 @@ fn prepare_for(program: &CStr, obstacle: Option<Unfollowed>, environment: Enviro
 ///
 /// # Safety
 /// The program must be null or a text, and the environment null or such an array.
-unsafe fn start_program(program: usize, file: File, environment: usize, start: impl FnOnce(usize) -> usize) -> usize {
+unsafe fn start_program(
+    program: usize,
+    file: File,
+    environment: usize,
+    start: impl FnOnce(usize) -> usize,
+) -> usize {
     let changed = guest::enter(|| {
         // SAFETY: the caller's promise.
         let program = unsafe { CStr::from_ptr((program as *const c_char).as_ref()?) };
         let obstacle = if file == File::Unknown { None } else { inspect(program, file == File::InPath)? };
         prepare_for(program, obstacle, Environment(environment as _)).map(std::mem::ManuallyDrop::new)
     });
-    let result = signal::as_set_by_program(|| start(changed.as_ref().map_or(environment, |copy| copy.start() as usize)));
+    let result = signal::as_set_by_program(|| {
+        start(changed.as_ref().map_or(environment, |copy| copy.start() as usize))
+    });
     guest::keeping_errno(|| drop(changed.map(std::mem::ManuallyDrop::into_inner)));
     result
 }
@@ -183,7 +200,11 @@ unsafe extern "C-unwind" fn with_environment(binding: &Binding<(File, usize, usi
 unsafe fn execute(file: File, program: usize, arguments: usize, environment: usize) -> usize {
     let function = if file == File::InPath { libc::execvpe } else { libc::execve };
     // SAFETY: the caller's promise.
-    unsafe { start_program(program, file, environment, |new| function(program as _, arguments as _, new as _) as usize) }
+    unsafe {
+        start_program(program, file, environment, |new| {
+            function(program as _, arguments as _, new as _) as usize
+        })
+    }
 }
 
 unsafe extern "C-unwind" fn with_array(binding: &Binding<File>, call: Call) -> usize {

@@ -296,13 +296,15 @@ static STREAM_HOOKS: &[Hook] = hooks! {
 /// entries sees `fprintf`, `putc` and all the rest, and costs a buffered call nothing.
 pub fn watch_stdio() -> Option<()> {
     const TABLE_WORDS: usize = 21;
-    let (library, mut edits) = (Object::containing(libc::gnu_get_libc_version as *const () as usize)?, Vec::new());
+    let (library, mut edits) =
+        (Object::containing(libc::gnu_get_libc_version as *const () as usize)?, Vec::new());
     for table in ["_IO_file_jumps", "_IO_wfile_jumps"] {
         let table = library.symbol(table)? as *const usize;
         for hook in STREAM_HOOKS {
             let real = library.symbol(hook.name)?;
             // SAFETY: the table has so many words.
-            let entry = unsafe { (0..TABLE_WORDS).map(|index| table.add(index)).find(|entry| entry.read() == real) }?;
+            let entry =
+                unsafe { (0..TABLE_WORDS).map(|index| table.add(index)).find(|entry| entry.read() == real) }?;
             edits.push((entry as usize, linking::bind(hook, real, [0; 2])?));
         }
     }

@@ -40,8 +40,17 @@ use crate::{guest, process};
 
 /// Before glibc 2.34, some of its functions are in the other two files.
 pub static C_LIBRARY: Family = Family {
-    recognize: |object| matches!(object.soname()?, b"libc.so.6" | b"libpthread.so.0" | b"libdl.so.2").then_some([0; 2]),
-    hooks: &[linking::HOOKS, children::HOOKS, files::HOOKS, signal::HOOKS, signal_stack::HOOKS, threads::HOOKS],
+    recognize: |object| {
+        matches!(object.soname()?, b"libc.so.6" | b"libpthread.so.0" | b"libdl.so.2").then_some([0; 2])
+    },
+    hooks: &[
+        linking::HOOKS,
+        children::HOOKS,
+        files::HOOKS,
+        signal::HOOKS,
+        signal_stack::HOOKS,
+        threads::HOOKS,
+    ],
     optional_prefix: "",
 };
 
@@ -164,7 +173,10 @@ fn prepare() -> Option<()> {
     children::prepare(settings);
     let program = env::current_exe().unwrap_or_default();
     // Valgrind would report the sampler's reads as the program's errors. The recorder samples it from outside.
-    let is_valgrind = linking::find_object(|object, _| object.path().to_string_lossy().contains("/vgpreload_").then_some(())).is_some();
+    let is_valgrind = linking::find_object(|object, _| {
+        object.path().to_string_lossy().contains("/vgpreload_").then_some(())
+    })
+    .is_some();
     if is_valgrind || launcher::is_launcher(&program.file_name().unwrap_or_default().to_string_lossy()) {
         return None;
     }
@@ -205,7 +217,9 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
     guest::enter(|| {
         let host = current().filter(|host| host.pid == std::process::id())?;
         energy::finish();
-        linking::first_error().filter(|_| host.log_if_made().is_some()).inspect(|&errno| note(Gap::NotWrapped(errno)));
+        linking::first_error()
+            .filter(|_| host.log_if_made().is_some())
+            .inspect(|&errno| note(Gap::NotWrapped(errno)));
         with_pen(|pen| host.threads.running().for_each(|thread| sampler::account_for(thread, pen)));
         let log = host.log_if_made()?;
         log.note_seen(crate::clock::now_ns());

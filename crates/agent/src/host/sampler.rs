@@ -12,11 +12,11 @@ use gpuscope_spool::host::{Gap, HostEvent, Sample};
 use gpuscope_spool::raw::{self, Map};
 use gpuscope_spool::{cpu_clock, procfs};
 
-use crate::linking::machine;
 use super::pen::Pen;
 use super::signal::{self, SIGNAL};
 use super::stacks::Stacks;
 use super::threads::{self, Thread};
+use crate::linking::machine;
 use crate::{clock, guest};
 
 /// How often a running thread's cores and times, and the peak of memory, are read again.
@@ -144,7 +144,8 @@ impl State {
 /// The program has blocked the signal in the calling thread, or has unblocked it.
 pub fn allow(thread: &Thread, is_allowed: bool) -> Option<()> {
     let (state, period_ns) = (&thread.sampling, thread.host.choice.sample_period_ns?);
-    (state.is_paused.get() == is_allowed && signal::is_installed() && threads::is_in_own_process()).then_some(())?;
+    (state.is_paused.get() == is_allowed && signal::is_installed() && threads::is_in_own_process())
+        .then_some(())?;
     if !is_allowed {
         state.pause();
         return None;
@@ -225,5 +226,7 @@ pub fn on_tick(context: &libc::ucontext_t) {
         return;
     };
     // SAFETY: the stack is this thread's, and `enter` lets no panic out.
-    unsafe { thread.stack.run(&mut || _ = guest::enter(|| thread.write(|pen| take_sample(thread, pen, context)))) };
+    unsafe {
+        thread.stack.run(&mut || _ = guest::enter(|| thread.write(|pen| take_sample(thread, pen, context))))
+    };
 }

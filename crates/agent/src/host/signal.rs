@@ -12,8 +12,8 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use std::{mem, ptr};
 
 use libc::{
-    SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_BLOCK, SIG_DFL, SIG_IGN, SIG_UNBLOCK, sigaction,
-    sigset_t,
+    SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_BLOCK, SIG_DFL, SIG_IGN, SIG_UNBLOCK,
+    sigaction, sigset_t,
 };
 
 use super::sampler;
@@ -117,7 +117,8 @@ unsafe extern "C-unwind" fn on_signal(
         }
         if !program_handles_it() {
             let blocking = threads::known().filter(|thread| programs_mask(thread, mask) & !mask != 0);
-            return blocking.map_or((), |thread| guest::keeping_errno(|| leave_pending(thread, code, &mut *context)));
+            return blocking
+                .map_or((), |thread| guest::keeping_errno(|| leave_pending(thread, code, &mut *context)));
         }
         let action = programs_action();
         if action.sa_flags & SA_RESETHAND != 0 {
@@ -220,12 +221,15 @@ fn take_action(theirs: &sigaction) {
 /// # Safety
 /// The arguments must be those of `sigaction`.
 unsafe fn set_other_action(binding: &Binding<()>, mut arguments: [usize; 6]) -> usize {
-    let (signal, new, old) = (arguments[0] as c_int, arguments[1] as *const sigaction, arguments[2] as *mut sigaction);
+    let (signal, new, old) =
+        (arguments[0] as c_int, arguments[1] as *const sigaction, arguments[2] as *mut sigaction);
     let bit = if (1..=64).contains(&signal) { bit_of(signal) } else { 0 };
     // SAFETY: the caller's promise. The pointers are null or live, and may be equal.
     unsafe {
         let needs_widening = |new: &sigaction| {
-            new.sa_flags & SA_ONSTACK != 0 && bits_of(&new.sa_mask) & BIT == 0 && ![SIG_DFL, SIG_IGN].contains(&new.sa_sigaction)
+            new.sa_flags & SA_ONSTACK != 0
+                && bits_of(&new.sa_mask) & BIT == 0
+                && ![SIG_DFL, SIG_IGN].contains(&new.sa_sigaction)
         };
         let widened = new.as_ref().copied().filter(needs_widening);
         let widened = widened.map(|new| sigaction { sa_mask: set_of(bits_of(&new.sa_mask) | BIT), ..new });
@@ -297,7 +301,8 @@ unsafe extern "C-unwind" fn set_mask(binding: &Binding<()>, call: Call) -> usize
             (Some(bits), _) => bits,
         };
         let was_spared = thread.is_signal_spared.replace(is_spared_in(after));
-        let is_particular = (was_spared || blocked & BIT != 0) && after & BIT != 0 && after & UNRELATED != UNRELATED;
+        let is_particular =
+            (was_spared || blocked & BIT != 0) && after & BIT != 0 && after & UNRELATED != UNRELATED;
         if is_particular && was_spared {
             change_mask(SIG_BLOCK, BIT);
         }

@@ -89,7 +89,9 @@ unsafe extern "C-unwind" fn set_stack(binding: &Binding<()>, call: Call) -> usiz
     let arguments @ [new, old, ..] = call.registers();
     // SAFETY: the arguments are the program's.
     let status = unsafe { binding.forward(arguments) };
-    if let Some(stack) = threads::known().and_then(|thread| thread.signal_stack()).filter(|_| status as i32 == 0) {
+    if let Some(stack) =
+        threads::known().and_then(|thread| thread.signal_stack()).filter(|_| status as i32 == 0)
+    {
         // SAFETY: the pointer is null, or the kernel has just written there.
         unsafe { (old as *mut stack_t).as_mut() }.into_iter().for_each(|old| *old = stack.disguise(*old));
         // The child of a `vfork` shares our memory.

@@ -153,14 +153,19 @@ impl Thread {
         let forking = stored();
         self.adopt(forking.is_some_and(|thread| thread.is_signal_spared.get()));
         let period_ns = self.prepare_sampling(forking.and_then(Self::signal_stack))?;
-        Some(if signal::is_deliverable() { self.sampling.resume(self.id(), period_ns) } else { Err(Gap::SignalUnavailable) })
+        Some(if signal::is_deliverable() {
+            self.sampling.resume(self.id(), period_ns)
+        } else {
+            Err(Gap::SignalUnavailable)
+        })
     }
 
     /// On a new thread.
     fn begin(&'static self) -> Option<Result<Sampler, Gap>> {
         self.adopt(self.is_signal_spared.get());
         let period_ns = self.prepare_sampling(None)?;
-        (signal::spare_in_new_thread(self) || signal::is_deliverable()).then(|| self.sampling.resume(self.id(), period_ns))
+        (signal::spare_in_new_thread(self) || signal::is_deliverable())
+            .then(|| self.sampling.resume(self.id(), period_ns))
     }
 
     #[inline]
@@ -230,7 +235,9 @@ unsafe extern "C-unwind" fn run(thread: usize) -> usize {
     // SAFETY: `create` passes a leaked thread, which it has claimed for this one.
     let thread = unsafe { &*(thread as *const Thread) };
     guest::enter(|| match thread.begin() {
-        Some(Ok(sampler)) if !thread.host.has_sampler.swap(true, Relaxed) => super::note_event(HostEvent::Sampler(sampler)),
+        Some(Ok(sampler)) if !thread.host.has_sampler.swap(true, Relaxed) => {
+            super::note_event(HostEvent::Sampler(sampler))
+        }
         Some(Err(gap)) if !HAS_FAILED.swap(true, Relaxed) => super::note(gap),
         _ => {}
     });

@@ -49,7 +49,8 @@ fn value_edit(object: &Object, &(symbol, address): &Change) -> (usize, usize) {
 
 /// Replaces the old addresses where the loader has already stored them.
 fn rebind(object: &Object, changes: &[Change]) {
-    let (Some(symbols), Some(lowest), Some(highest)) = (object.symbols(), changes.first(), changes.last()) else {
+    let (Some(symbols), Some(lowest), Some(highest)) = (object.symbols(), changes.first(), changes.last())
+    else {
         return;
     };
     let mut edits = Vec::new();
@@ -97,7 +98,8 @@ fn for_each_after(skipped_objects: usize, mut visit: impl FnMut(&Object)) {
 pub unsafe fn redirect(object: &Object, address_for: impl Fn(&[u8]) -> Option<usize>) {
     let all = object.symbols().map_or(Vec::new(), |symbols| symbols.definitions());
     let functions = all.into_iter().filter(|symbol| symbol.kind == STT_FUNC);
-    let changes: Vec<Change> = functions.filter_map(|symbol| Some((symbol, address_for(symbol.name())?))).collect();
+    let changes: Vec<Change> =
+        functions.filter_map(|symbol| Some((symbol, address_for(symbol.name())?))).collect();
     // SAFETY: the caller's promise.
     unsafe { change_symbols(object, &changes) };
     rebind_all(changes, 0);
@@ -137,7 +139,9 @@ fn hook_new_objects() {
             // New objects come last.
             let old_count = count.saturating_sub(new_count as usize);
             for family in FAMILIES.get().copied().unwrap_or_default() {
-                for_each_after(old_count, |object| changes.extend(hook_object(object, family).unwrap_or_default()));
+                for_each_after(old_count, |object| {
+                    changes.extend(hook_object(object, family).unwrap_or_default())
+                });
             }
             rebind_all(changes, old_count);
         }
@@ -162,7 +166,8 @@ fn watch_for_libraries() {
         // SAFETY: the entry is live. Its first word holds the kind, and the resolver gives the real function. No other
         // library is being loaded, for which the entry could be read between the two writes.
         unsafe {
-            let indirect = Elf64_Sym { st_info: (*symbol.entry).st_info & 0xf0 | STT_GNU_IFUNC, ..*symbol.entry };
+            let indirect =
+                Elf64_Sym { st_info: (*symbol.entry).st_info & 0xf0 | STT_GNU_IFUNC, ..*symbol.entry };
             let kind = (symbol.entry as usize, (&raw const indirect).cast::<usize>().read());
             write(object, &mut [kind, value_edit(object, &(symbol, resolve_finalize as *const () as usize))]);
         }

@@ -62,12 +62,15 @@ pub struct Symbol {
 /// The text must end with a zero, and outlive the result.
 unsafe fn text_at<'a>(start: *const u8) -> &'a [u8] {
     // SAFETY: the caller's promise. The reads are volatile, or the compiler would make this a call of `strlen`.
-    unsafe { slice::from_raw_parts(start, (0..).take_while(|&index| start.add(index).read_volatile() != 0).count()) }
+    unsafe {
+        slice::from_raw_parts(start, (0..).take_while(|&index| start.add(index).read_volatile() != 0).count())
+    }
 }
 
 pub fn is_same_text(one: &[u8], other: &[u8]) -> bool {
     // SAFETY: it is a reference. The read is volatile, or the compiler would make this a call of `bcmp`.
-    one.len() == other.len() && one.iter().zip(other).all(|(a, b)| unsafe { std::ptr::read_volatile(a) } == *b)
+    one.len() == other.len()
+        && one.iter().zip(other).all(|(a, b)| unsafe { std::ptr::read_volatile(a) } == *b)
 }
 
 impl Symbol {
@@ -89,7 +92,8 @@ pub fn find_object<T>(mut visit: impl FnMut(&Object, u64) -> Option<T>) -> Optio
     let mut is_found: Visit = &mut |info| {
         // SAFETY: the loader's description has so many headers.
         let segments = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        answer = visit(&Object { path: info.dlpi_name, bias: info.dlpi_addr as usize, segments }, info.dlpi_adds);
+        answer =
+            visit(&Object { path: info.dlpi_name, bias: info.dlpi_addr as usize, segments }, info.dlpi_adds);
         answer.is_some()
     };
     // SAFETY: the pointer is to a live local of the type that `each` expects.
@@ -128,7 +132,8 @@ impl Object {
                 start -= SMALLEST_PAGE_BYTES;
             }
             let header = &*(start as *const Elf64_Ehdr);
-            let segments = slice::from_raw_parts((start + header.e_phoff as usize) as *const _, header.e_phnum.into());
+            let segments =
+                slice::from_raw_parts((start + header.e_phoff as usize) as *const _, header.e_phnum.into());
             Self { path: std::ptr::null(), bias: start, segments }
         }
     }
@@ -165,7 +170,8 @@ impl Object {
     pub fn dynamic(&self, tag: usize) -> Option<&'static usize> {
         let range = self.range_of(self.segments.iter().find(|segment| segment.p_type == libc::PT_DYNAMIC)?);
         // SAFETY: the loader has mapped the section, which is pairs of a tag and a value.
-        let entries: &[[usize; 2]] = unsafe { slice::from_raw_parts(range.start as *const _, range.len() / 16) };
+        let entries: &[[usize; 2]] =
+            unsafe { slice::from_raw_parts(range.start as *const _, range.len() / 16) };
         entries.iter().take_while(|entry| entry[0] != 0).find(|entry| entry[0] == tag).map(|entry| &entry[1])
     }
 
@@ -204,9 +210,12 @@ impl Object {
         // The first of the second table name no symbol, and are by far the most.
         let skipped = self.dynamic(DT_RELACOUNT).copied().unwrap_or(0);
         for (start, bytes, skipped) in [(DT_JMPREL, DT_PLTRELSZ, 0), (DT_RELA, DT_RELASZ, skipped)] {
-            let (Some(start), Some(bytes)) = (self.table::<[usize; 3]>(start), self.dynamic(bytes)) else { continue };
+            let (Some(start), Some(bytes)) = (self.table::<[usize; 3]>(start), self.dynamic(bytes)) else {
+                continue;
+            };
             // SAFETY: the loader has used this same table.
-            for &[offset, info, addend] in unsafe { slice::from_raw_parts(start, bytes / 24) }.iter().skip(skipped) {
+            let relocations = unsafe { slice::from_raw_parts(start, bytes / 24) };
+            for &[offset, info, addend] in relocations.iter().skip(skipped) {
                 let slot = self.bias.wrapping_add(offset) as *mut usize;
                 if addend == 0 && slot.is_aligned() && SYMBOL_RELOCATIONS.contains(&(info as u32)) {
                     visit(slot, info >> 32);
@@ -243,7 +252,9 @@ impl Symbols {
                 address: self.bias.wrapping_add((*entry).st_value as usize),
                 kind: (*entry).st_info & 0xf,
                 is_defined: (*entry).st_shndx != 0,
-                is_old_version: self.versions.is_some_and(|versions| *versions.add(index) & OLD_VERSION_BIT != 0),
+                is_old_version: self
+                    .versions
+                    .is_some_and(|versions| *versions.add(index) & OLD_VERSION_BIT != 0),
                 name: self.names.add((*entry).st_name as usize),
             }
         }
@@ -275,7 +286,11 @@ impl Symbols {
 
     /// There is one for each version.
     pub fn for_each_definition(&self, name: &[u8], mut visit: impl FnMut(Symbol)) {
-        let hash = if let Hashes::Gnu(_) = self.hashes { object::elf::gnu_hash(name) } else { object::elf::hash(name) };
+        let hash = if let Hashes::Gnu(_) = self.hashes {
+            object::elf::gnu_hash(name)
+        } else {
+            object::elf::hash(name)
+        };
         let Some(bucket) = (hash as usize).checked_rem(self.sizes()[0]) else { return };
         self.for_each_in_chain(bucket, |index| {
             let symbol = self.at(index);
@@ -298,12 +313,15 @@ impl Symbols {
 
     pub fn definitions(&self) -> Vec<Symbol> {
         let mut all = Vec::new();
-        (0..self.sizes()[0]).for_each(|bucket| self.for_each_in_chain(bucket, |index| all.push(self.at(index))));
+        (0..self.sizes()[0])
+            .for_each(|bucket| self.for_each_in_chain(bucket, |index| all.push(self.at(index))));
         all.retain(|symbol| symbol.is_defined);
         all
     }
 
     pub fn has_import(&self, is_wanted: impl Fn(&[u8]) -> bool) -> bool {
-        (1..self.sizes()[1]).map(|index| self.at(index)).any(|symbol| !symbol.is_defined && is_wanted(symbol.name()))
+        (1..self.sizes()[1])
+            .map(|index| self.at(index))
+            .any(|symbol| !symbol.is_defined && is_wanted(symbol.name()))
     }
 }

@@ -26,8 +26,10 @@ fn is_writable(address: usize) -> bool {
 pub unsafe fn write_words(object: &Object, edits: &mut [(usize, usize)]) -> io::Result<()> {
     let page_of = |address: usize| address - address % page_bytes() as usize;
     let sealed = object.segments.iter().find(|segment| segment.p_type == libc::PT_GNU_RELRO);
-    let sealed = sealed.map(|segment| object.range_of(segment)).map_or(0..0, |all| all.start..page_of(all.end));
-    let region_of = |address| (object.segment_at(address).map(|segment| segment.p_flags), sealed.contains(&address));
+    let sealed =
+        sealed.map(|segment| object.range_of(segment)).map_or(0..0, |all| all.start..page_of(all.end));
+    let region_of =
+        |address| (object.segment_at(address).map(|segment| segment.p_flags), sealed.contains(&address));
     edits.sort_unstable();
     for run in edits.chunk_by(|a, b| b.0 - a.0 < LARGEST_GAP_BYTES && region_of(a.0) == region_of(b.0)) {
         let (first, last) = (run[0].0, run[run.len() - 1].0);

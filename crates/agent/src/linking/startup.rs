@@ -110,7 +110,8 @@ fn bind_to_c_library() -> Option<()> {
 #[inline(never)]
 fn hide_exports() -> Option<()> {
     let own = Object::own();
-    let value_of = |symbol: &super::objects::Symbol| symbol.entry as usize + offset_of!(libc::Elf64_Sym, st_value);
+    let value_of =
+        |symbol: &super::objects::Symbol| symbol.entry as usize + offset_of!(libc::Elf64_Sym, st_value);
     let mut edits: Vec<_> = own.symbols()?.definitions().iter().map(|symbol| (value_of(symbol), 0)).collect();
     // SAFETY: the words are in our own symbol table, and nothing is bound to them.
     unsafe { write_words(&own, &mut edits) }.ok()

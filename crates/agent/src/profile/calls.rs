@@ -3,12 +3,13 @@
 use std::ffi::c_void;
 
 use gpuscope_nvidia::calls::plain_name;
-use gpuscope_nvidia::cupti::InstantiateArguments;
+use gpuscope_nvidia::cupti::{CallData, InstantiateArguments, owned_text};
 use gpuscope_nvidia::graph::Handle;
-use gpuscope_nvidia::replay::{LaunchCall, Region};
+use gpuscope_nvidia::replay::{Launch, LaunchCall, Region, Step};
+use gpuscope_spool::profile::Obstacle;
 
 use super::graphs::Graph;
-use super::{Profiler, locked};
+use super::{Profiler, locked, modules};
 
 #[derive(Clone, Copy)]
 pub enum Role {
@@ -24,6 +25,9 @@ pub enum Role {
     AllocateInStream,
     AllocatePitched,
     Free,
+    /// Its first two arguments point to a variable's address and size, and may be null.
+    FindVariable,
+    Unload,
     /// Its first arguments are the address and the size.
     Map,
     Unmap,
@@ -59,7 +63,7 @@ const SHARING_CALLS: [&str; 19] = [
     "cuGraphAddMemAllocNode",
 ];
 
-const WORK_PREFIXES: [&str; 12] = [
+const WORK_PREFIXES: [&str; 10] = [
     "cuLaunch",
     "cuMemcpy",
     "cuMemset",
@@ -69,8 +73,6 @@ const WORK_PREFIXES: [&str; 12] = [
     "cuMemPoolTrim",
     "cuStreamWriteValue",
     "cuStreamBatchMemOp",
-    "cuModuleUnload",
-    "cuLibraryUnload",
     "cuGraphUpload",
 ];
 
@@ -94,6 +96,9 @@ pub fn role_of(name: &str) -> Option<Role> {
         "cuMemAllocAsync" | "cuMemAllocFromPoolAsync" => Role::AllocateInStream,
         "cuMemAllocPitch" => Role::AllocatePitched,
         "cuMemFree" | "cuMemFreeAsync" => Role::Free,
+        "cuModuleGetGlobal" if plain == name => return None,
+        "cuModuleGetGlobal" | "cuLibraryGetGlobal" | "cuLibraryGetManaged" => Role::FindVariable,
+        "cuModuleUnload" | "cuLibraryUnload" => Role::Unload,
         "cuMemSetAccess" => Role::Map,
         "cuMemUnmap" => Role::Unmap,
         "cuStreamBeginCapture" | "cuStreamBeginCaptureToGraph" => Role::BeginCapture,
@@ -114,6 +119,43 @@ pub unsafe fn argument(arguments: *const c_void, index: usize) -> usize {
 }
 
 impl Profiler {
+    /// A kernel can put the address of its module's variable or heap into data, where any later kernel finds it.
+    ///
+    /// # Safety
+    /// The launch's function must be live, and its context current.
+    unsafe fn learn_variables(&self, mut launch: Launch, symbol: &str) {
+        // SAFETY: the caller's promise. The module may be loaded only now.
+        let found = unsafe {
+            let module = self.cuda.resolve(&mut launch);
+            let candidates = locked(&self.modules).with_kernel(symbol);
+            module.map(|module| modules::variables_of(self.cuda, module, &candidates))
+        };
+        let mut allocations = locked(&self.allocations);
+        match found {
+            Ok(Ok(variables)) => variables.into_iter().for_each(|variable| allocations.add(variable)),
+            Ok(Err(Obstacle::Heap)) => _ = allocations.sharing_call.get_or_insert("malloc on the device"),
+            _ => {}
+        }
+    }
+
+    /// For every launch, measured or not. The kernels of a graph are looked at as it is instantiated.
+    ///
+    /// # Safety
+    /// The data must come from CUPTI, at the entry of a launch of this form.
+    pub(super) unsafe fn learn_from_launch(&self, form: LaunchCall, call: &CallData) {
+        // SAFETY: the caller's promise. The name and the arguments live until the call's exit.
+        unsafe {
+            if self.choice.replays
+                && !self.is_capturing()
+                && let Some(launch) = Launch::read(form, call.arguments)
+                && locked(&self.launched_functions).insert((launch.function, call.context_id))
+                && let Some(symbol) = owned_text(call.symbol_name)
+            {
+                self.learn_variables(launch, &symbol);
+            }
+        }
+    }
+
     /// Before the call, since another thread may get the address or the handle as soon as it is free.
     ///
     /// # Safety
@@ -145,14 +187,29 @@ impl Profiler {
             };
             let keep = |executable: Handle, graph| _ = locked(&self.graphs).insert(executable, graph);
             let copy = |graph| match self.choice.replays {
-                true => Graph::copy(self.cuda, graph),
+                true => Graph::copy(self.cuda, graph).inspect(|copy| {
+                    for step in &copy.steps {
+                        if let (Step::Kernel(launch), Some(symbol)) = step {
+                            self.learn_variables(launch.clone(), symbol);
+                        }
+                    }
+                }),
                 false => Err("they can be measured only by replay".to_owned()),
             };
             match role {
                 Role::AllocateInStream if self.is_capturing() => {
                     self.learn(Role::Share("cuMemAllocAsync while capturing a graph"), arguments)
                 }
-                Role::DestroyContext => locked(&self.allocations).forget_freed(self.cuda),
+                Role::DestroyContext | Role::Unload => {
+                    locked(&self.allocations).forget_freed(self.cuda);
+                    locked(&self.launched_functions).clear();
+                }
+                Role::FindVariable if result(1) > 0 => add(result(0), result(1)),
+                Role::FindVariable => {
+                    self.cuda
+                        .memory_at(result(0) as u64)
+                        .inspect(|found| locked(&self.allocations).add(found.1));
+                }
                 Role::Allocate | Role::AllocateInStream => add(result(0), word(1)),
                 Role::AllocatePitched => add(result(0), result(1) * word(3)),
                 Role::Map => add(word(0), word(1)),

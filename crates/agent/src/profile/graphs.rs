@@ -3,18 +3,17 @@
 //! CUPTI's own way loses the launch when it is started from a callback, and leaves the caches warm.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::replay::{Cuda, Step};
 use gpuscope_spool::profile::Obstacle;
 use rustc_hash::FxHashMap;
 
+use super::Profiler;
 use super::counters::{Place, Purpose};
 use super::measure::{self, Bench, Outcome, Subject};
-use super::memory::{self, Reach, Snapshot};
+use super::memory::{Fingerprint, Reach, Snapshot};
 use super::selection::Chosen;
-use super::{Profiler, locked};
 
 /// Our copy of what the program instantiated.
 pub struct Graph {
@@ -22,6 +21,8 @@ pub struct Graph {
     copy: Handle,
     /// Each kernel with its symbol.
     pub steps: Vec<(Step, Option<String>)>,
+    /// No two of its nodes run side by side.
+    is_serial: bool,
 }
 
 impl Drop for Graph {
@@ -38,8 +39,10 @@ impl Graph {
         // SAFETY: the caller vouches for the graph, and its copy keeps its kernels' arguments.
         unsafe {
             let copy = cuda.clone_graph(original).or(Err("it allocates memory or has a conditional node"))?;
-            let mut graph = Self { cuda, copy, steps: Vec::new() };
-            for mut step in cuda.steps_of(copy).map_err(|error| error.to_string())? {
+            let mut graph = Self { cuda, copy, steps: Vec::new(), is_serial: false };
+            let steps;
+            (steps, graph.is_serial) = cuda.steps_of(copy).map_err(|error| error.to_string())?;
+            for mut step in steps {
                 let symbol = match &mut step {
                     Step::Kernel(launch) => {
                         cuda.resolve(launch).map_err(|error| error.to_string())?;
@@ -64,7 +67,7 @@ pub struct GraphMeasurement {
     /// By step, the kernels and whether each is to be profiled.
     subjects: Vec<Option<(Subject, bool)>>,
     reach: Reach,
-    fingerprint: u64,
+    fingerprint: Fingerprint,
     before: Snapshot,
     after: Snapshot,
 }
@@ -97,6 +100,10 @@ impl Bench {
             if let Some(obstacle) = subject.may_wait(profiler) {
                 return Ok(Err(obstacle));
             }
+            if subject.may_spin && !graph.is_serial {
+                let reason = "one of its kernels has a loop that may wait for a node beside it";
+                return Ok(Err(Obstacle::Unsaved(reason.to_owned())));
+            }
             subjects.push(Some((subject, kind.is_some())));
         }
         if self.counters.chip(place)?.guards.is_empty() {
@@ -113,14 +120,18 @@ impl Bench {
                 "it copies to constants, or to variables or managed memory that its kernels are not handed";
             if is_saved { Ok(reach) } else { Err(Obstacle::Unsaved(reason.to_owned())) }
         };
-        let saved = measure::reach_of(profiler, place, &kernels)
-            .and_then(check_copies)
-            .and_then(|reach| Ok((Snapshot::take(cuda, &reach)?, Snapshot::take(cuda, &reach)?, reach)));
-        let (before, after, reach) = match saved {
+        let saved = measure::reach_of(profiler, place, &kernels).and_then(check_copies).and_then(|reach| {
+            Ok((
+                Snapshot::take(cuda, &reach)?,
+                Snapshot::take(cuda, &reach)?,
+                reach.fingerprint(cuda)?,
+                reach,
+            ))
+        });
+        let (before, after, fingerprint, reach) = match saved {
             Ok(saved) => saved,
             Err(obstacle) => return Ok(Err(obstacle)),
         };
-        let fingerprint = reach.fingerprint(cuda)?;
         let (session, _) = self.counters.session(place, Purpose::Guard)?;
         session.begin()?;
         session.start_pass()?;
@@ -139,19 +150,11 @@ impl Bench {
         }
         let (session, chip) = self.counters.session(*place, Purpose::Guard)?;
         session.end_pass()?;
-        if let Some(obstacle) = measure::judge_guards(&session.values(&chip.evaluator, &chip.guards)?) {
-            return Ok(Some(obstacle));
-        }
-        if reach.fingerprint(profiler.cuda)? != *fingerprint {
-            return Ok(Some(Obstacle::ManagedMemoryChanged));
-        }
-        if measurement
-            .subjects
-            .iter()
-            .flatten()
-            .any(|(subject, _)| memory::has_moved_to_gpu(&subject.other_words))
+        let guards = session.values(&chip.evaluator, &chip.guards)?;
+        if let Err(obstacle) =
+            measure::judge_guards(&guards).and_then(|()| reach.check(profiler.cuda, *fingerprint))
         {
-            return Ok(Some(Obstacle::ReachesOutside));
+            return Ok(Some(obstacle));
         }
         after.retake()?;
         let outcome =
@@ -164,7 +167,7 @@ impl Bench {
     }
 
     fn run_steps(&mut self, profiler: &'static Profiler, measurement: &GraphMeasurement) -> Outcome<()> {
-        let GraphMeasurement { graph, place, subjects, before, .. } = measurement;
+        let GraphMeasurement { graph, subjects, before, .. } = measurement;
         let count = subjects
             .iter()
             .rposition(|subject| matches!(subject, Some((_, true))))
@@ -176,10 +179,7 @@ impl Bench {
                 continue;
             };
             before.retake()?;
-            let caches = self.caches(profiler, subject, true)?;
-            self.counters.session(*place, Purpose::Replay)?.0.begin()?;
-            *locked(&profiler.running) = Some((Instant::now(), subject.row.symbol.clone()));
-            self.replay(profiler, subject, before, caches.as_ref(), false)?;
+            self.replay_from_start(profiler, subject, before)?;
         }
         Ok(())
     }

@@ -43,6 +43,11 @@ fn swap_active(active: Active) -> Active {
     ManuallyDrop::into_inner(ACTIVE.replace(ManuallyDrop::new(active)))
 }
 
+fn hold(under: Under, exclusive: Exclusive) -> bool {
+    swap_active(Some(Box::new((under, exclusive))));
+    true
+}
+
 impl Profiler {
     /// No thread can start while the program launches from a library's constructor. Such a kernel is left alone.
     fn judge(&'static self, symbol: &[u8]) -> Verdict {
@@ -102,12 +107,6 @@ impl Profiler {
         })
     }
 
-    fn hold(&self, symbol: &str, under: Under, exclusive: Exclusive) -> bool {
-        *locked(&self.running) = Some((Instant::now(), symbol.to_owned()));
-        swap_active(Some(Box::new((under, exclusive))));
-        true
-    }
-
     /// Says whether this thread now has the GPU.
     ///
     /// # Safety
@@ -146,8 +145,7 @@ impl Profiler {
         if let Some(obstacle) =
             (task == Task::Describe).then_some(Obstacle::Communicates).or(subject.may_wait(self))
         {
-            self.give_up(&kernels, &obstacle);
-            bench.log_row(self, subject.row);
+            bench.leave_alone(self, &subject, obstacle);
             return false;
         }
         let taken = self.take_gpu(bench, place).inspect_err(|obstacle| self.note(symbol, obstacle.clone()));
@@ -156,7 +154,9 @@ impl Profiler {
             return false;
         };
         match exclusive.bench.begin(self, subject, task) {
-            Ok(measurement) => self.hold(symbol, Under::Kernel(Box::new(measurement)), exclusive),
+            Ok(measurement) => {
+                measurement.is_some_and(|begun| hold(Under::Kernel(Box::new(begun)), exclusive))
+            }
             Err(failure) => {
                 self.fail(&mut exclusive.bench, &kernels, failure);
                 false
@@ -206,7 +206,7 @@ impl Profiler {
         };
         match exclusive.bench.begin_graph(self, graph, place, &by_step) {
             Ok(Ok(measurement)) => {
-                return self.hold(SOME_GRAPH, Under::Graph(Box::new(measurement), chosen), exclusive);
+                return hold(Under::Graph(Box::new(measurement), chosen), exclusive);
             }
             Ok(Err(obstacle)) => self.give_up(&kernels, &Obstacle::InGraph(Box::new(obstacle))),
             Err(failure) => self.fail(&mut exclusive.bench, &kernels, failure),
@@ -219,15 +219,18 @@ impl Profiler {
         let (under, Exclusive { bench, .. }) = &mut *active;
         match under {
             _ if !has_succeeded => bench.counters.end_session(),
+            Under::Kernel(measurement)
+                if measurement.subject.may_spin && !self.wait_until_idle(measurement.subject.place) =>
+            {
+                measurement.leak_memory();
+                bench.leave_alone(self, &measurement.subject, Obstacle::Slow);
+            }
             Under::Kernel(measurement) => {
-                let _ = self.cuda.synchronize();
-                *locked(&self.running) = None;
                 if let Err(failure) = bench.finish(self, measurement) {
                     self.fail(bench, &[(measurement.subject.kind, &measurement.subject.row.symbol)], failure);
                 }
             }
             Under::Graph(measurement, chosen) => {
-                *locked(&self.running) = None;
                 let kernels: Vec<_> =
                     chosen.iter().map(|(found, symbol)| (found.0, symbol.as_str())).collect();
                 match bench.finish_graph(self, measurement) {
@@ -243,7 +246,6 @@ impl Profiler {
                 }
             }
         }
-        *locked(&self.running) = None;
         bench.counters.last_used = Instant::now();
         if !self.is_waiting.load(Ordering::Acquire)
             && bench.counters.held().is_some_and(|(_, is_wanted)| is_wanted)

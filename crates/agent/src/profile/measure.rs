@@ -1,12 +1,13 @@
 //! Measures one launch, while the GPU is ours alone.
 //!
 //! The program's own launch is always the first pass. Only if that shows that all it changed was saved is it undone
-//! and run again.
+//! and run again. A launch that is measured returns only when its kernel has ended. So a kernel that may wait for later work
+//! first runs with only the guards around it, which holds nothing up.
 
 use gpuscope_model::measures::DURATION;
 use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::metrics::sets::Set;
-use gpuscope_nvidia::replay::{Cuda, Launch, Memory, SM_COUNT_ATTRIBUTE};
+use gpuscope_nvidia::replay::{Cuda, INTEGRATED_ATTRIBUTE, Launch, Memory, SM_COUNT_ATTRIBUTE};
 use gpuscope_nvidia::{driver, metrics};
 use gpuscope_spool::event::Event;
 use gpuscope_spool::profile::{Obstacle, ProfiledLaunch};
@@ -14,7 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::caches::{Caches, Reader};
 use super::counters::{Counters, Place, Purpose};
-use super::memory::{self, Pointer, Reach, Snapshot};
+use super::memory::{Fingerprint, Pointer, Reach, Snapshot};
 use super::selection::{Chosen, Task};
 use super::{Profiler, locked, modules};
 
@@ -60,8 +61,8 @@ pub struct Subject {
     pub launch: Launch,
     pub module: Handle,
     pub pointers: Vec<Pointer>,
-    /// The arguments that could point to memory which the driver does not know.
-    pub other_words: Vec<u64>,
+    /// Its code has a loop that may wait for later work.
+    pub may_spin: bool,
     pub row: ProfiledLaunch,
 }
 
@@ -79,6 +80,7 @@ impl Subject {
         // SAFETY: the caller's promise.
         let (module, resources, words) =
             unsafe { (cuda.resolve(&mut launch)?, cuda.resources_of(&launch), cuda.words_of(&launch)) };
+        let may_spin = locked(&profiler.modules).may_spin(&symbol);
         let row = ProfiledLaunch {
             kind: kind as u32,
             symbol,
@@ -91,8 +93,8 @@ impl Subject {
             sm_count: cuda.device_attribute(place.device, SM_COUNT_ATTRIBUTE).ok(),
             ..ProfiledLaunch::default()
         };
-        let (pointers, other_words) = locked(&profiler.allocations).pointers_among(cuda, words);
-        Ok(Self { kind, place, launch, module, pointers, other_words, row })
+        let pointers = locked(&profiler.allocations).pointers_among(cuda, words);
+        Ok(Self { kind, place, launch, module, pointers, may_spin, row })
     }
 
     pub fn run_again(&self, cuda: &Cuda) -> Result<(), driver::Error> {
@@ -112,18 +114,17 @@ impl Subject {
 
 /// All that these kernels can change.
 pub fn reach_of(profiler: &Profiler, place: Place, subjects: &[&Subject]) -> Result<Reach, Obstacle> {
+    if profiler.cuda.device_attribute(place.device, INTEGRATED_ATTRIBUTE).ok() != Some(0) {
+        let reason = "this GPU shares its memory with the CPU, so no counter shows which of it a kernel uses";
+        return Err(Obstacle::Unsaved(reason.to_owned()));
+    }
     let (mut variables, mut seen) = (Vec::new(), Vec::new());
     for subject in subjects {
         if !seen.contains(&subject.module) {
             seen.push(subject.module);
             let candidates = locked(&profiler.modules).with_kernel(&subject.row.symbol);
             // SAFETY: the module of a kernel that is being launched is live.
-            let found = unsafe { modules::variables_of(profiler.cuda, subject.module, &candidates) };
-            if found == Err(Obstacle::Heap) {
-                // Other modules may be handed what it allocates.
-                locked(&profiler.allocations).sharing_call.get_or_insert("malloc on the device");
-            }
-            variables.extend(found?);
+            variables.extend(unsafe { modules::variables_of(profiler.cuda, subject.module, &candidates) }?);
         }
     }
     let pointers: Vec<Pointer> = subjects.iter().flat_map(|subject| subject.pointers.clone()).collect();
@@ -131,7 +132,7 @@ pub fn reach_of(profiler: &Profiler, place: Place, subjects: &[&Subject]) -> Res
 }
 
 enum Way {
-    Replay { snapshot: Snapshot, reach: Reach, fingerprint: u64 },
+    Replay { snapshot: Snapshot, reach: Reach, fingerprint: Fingerprint },
     Group(usize),
 }
 
@@ -140,6 +141,15 @@ pub struct Measurement {
     pub subject: Subject,
     way: Way,
     caches: Option<Caches>,
+}
+
+impl Measurement {
+    /// Freeing memory would wait for the kernel.
+    pub fn leak_memory(&mut self) {
+        if let Way::Replay { snapshot, .. } = &mut self.way {
+            snapshot.leak();
+        }
+    }
 }
 
 impl Bench {
@@ -153,7 +163,7 @@ impl Bench {
         self.rows += 1;
     }
 
-    pub fn caches(
+    fn caches(
         &mut self,
         profiler: &'static Profiler,
         subject: &Subject,
@@ -180,34 +190,56 @@ impl Bench {
             return Ok(Err(Obstacle::Unsaved("this GPU has no counter for accesses outside it".to_owned())));
         }
         let way = |reach: Reach| {
-            let fingerprint =
-                reach.fingerprint(profiler.cuda).map_err(|error| Obstacle::Unsaved(error.to_string()))?;
-            Ok(Way::Replay { snapshot: Snapshot::take(profiler.cuda, &reach)?, reach, fingerprint })
+            let snapshot = Snapshot::take(profiler.cuda, &reach)?;
+            Ok(Way::Replay { snapshot, fingerprint: reach.fingerprint(profiler.cuda)?, reach })
         };
         Ok(reach_of(profiler, subject.place, &[subject]).and_then(way))
     }
 
-    /// Just before the program's launch.
+    /// Just before the program's launch. `None` if it is left alone.
     pub fn begin(
         &mut self,
         profiler: &'static Profiler,
         subject: Subject,
         task: Task,
-    ) -> Outcome<Measurement> {
+    ) -> Outcome<Option<Measurement>> {
         let way = match task {
-            Task::Group(group) => Way::Group(group),
-            _ => self.prepare_replay(profiler, &subject)?.unwrap_or_else(|obstacle| {
-                profiler.stop_replaying(&subject, obstacle);
-                Way::Group(0)
-            }),
+            Task::Group(_) if subject.may_spin => Err(None),
+            Task::Group(group) => Ok(Way::Group(group)),
+            _ => self.prepare_replay(profiler, &subject)?.map_err(Some),
         };
-        let purpose = if let Way::Group(group) = way { Purpose::Group(group) } else { Purpose::Replay };
-        let caches = self.caches(profiler, &subject, matches!(way, Way::Replay { .. }))?;
+        let way = way.or_else(|obstacle| {
+            self.stop_replaying(profiler, &subject, obstacle).then_some(Way::Group(0)).ok_or(())
+        });
+        let Ok(way) = way else { return Ok(None) };
+        let (purpose, caches) = match way {
+            Way::Group(group) => (Purpose::Group(group), self.caches(profiler, &subject, false)?),
+            Way::Replay { .. } if subject.may_spin => (Purpose::Guard, None),
+            Way::Replay { .. } => (Purpose::Replay, self.caches(profiler, &subject, true)?),
+        };
         let (session, _) = self.counters.session(subject.place, purpose)?;
         session.begin()?;
         caches.iter().try_for_each(|caches| caches.prepare(profiler.cuda))?;
         session.start_pass()?;
-        Ok(Measurement { subject, way, caches })
+        Ok(Some(Measurement { subject, way, caches }))
+    }
+
+    /// Says whether the kernel's own launches can give its passes instead.
+    fn stop_replaying(&mut self, profiler: &Profiler, subject: &Subject, obstacle: Option<Obstacle>) -> bool {
+        if subject.may_spin {
+            self.leave_alone(profiler, subject, Obstacle::MayWait(obstacle.map(Box::new)));
+        } else {
+            obstacle.into_iter().for_each(|obstacle| profiler.note(&subject.row.symbol, obstacle));
+            locked(&profiler.selection).stop_replaying(subject.kind);
+        }
+        !subject.may_spin
+    }
+
+    /// It keeps its launch statistics.
+    pub fn leave_alone(&mut self, profiler: &Profiler, subject: &Subject, obstacle: Obstacle) {
+        locked(&profiler.selection).give_up(subject.kind);
+        profiler.note(&subject.row.symbol, obstacle);
+        self.log_row(profiler, subject.row.clone());
     }
 
     /// Just after it.
@@ -218,24 +250,25 @@ impl Bench {
             Way::Group(group) => return self.finish_group(profiler, subject, *group),
             Way::Replay { snapshot, reach, fingerprint } => (snapshot, reach, *fingerprint),
         };
-        let (session, chip) = self.counters.session(subject.place, Purpose::Replay)?;
+        let purpose = if subject.may_spin { Purpose::Guard } else { Purpose::Replay };
+        let (session, chip) = self.counters.session(subject.place, purpose)?;
         let is_complete = session.end_pass()?;
         let guards = session.values(&chip.evaluator, &chip.guards)?;
-        let obstacle = match judge_guards(&guards) {
-            None if reach.fingerprint(profiler.cuda)? != fingerprint => Some(Obstacle::ManagedMemoryChanged),
-            None if memory::has_moved_to_gpu(&subject.other_words) => Some(Obstacle::ReachesOutside),
-            obstacle => obstacle,
-        };
-        if let Some(obstacle) = obstacle {
+        if let Err(obstacle) = judge_guards(&guards).and_then(|()| reach.check(profiler.cuda, fingerprint)) {
             // The session has moved on to its next pass.
             self.counters.end_session();
-            profiler.stop_replaying(subject, obstacle);
+            if !self.stop_replaying(profiler, subject, Some(obstacle)) {
+                return Ok(());
+            }
             let duration = guards[0].map(|ns| (DURATION.to_owned(), ns));
             return self.merge(profiler, subject, Vec::from_iter(duration), 0);
         }
         // Where there is room, memory ends as the program's own launch left it, even if no other succeeds.
         let after = Snapshot::take(profiler.cuda, reach).ok();
-        let outcome = self.replay(profiler, subject, snapshot, caches.as_ref(), is_complete);
+        let outcome = match subject.may_spin {
+            true => self.replay_from_start(profiler, subject, snapshot),
+            false => self.replay(profiler, subject, snapshot, caches.as_ref(), is_complete),
+        };
         if outcome.is_err() {
             self.counters.end_session();
         }
@@ -243,8 +276,20 @@ impl Bench {
         outcome
     }
 
+    /// Takes all passes.
+    pub fn replay_from_start(
+        &mut self,
+        profiler: &'static Profiler,
+        subject: &Subject,
+        snapshot: &Snapshot,
+    ) -> Outcome<()> {
+        let caches = self.caches(profiler, subject, true)?;
+        self.counters.session(subject.place, Purpose::Replay)?.0.begin()?;
+        self.replay(profiler, subject, snapshot, caches.as_ref(), false)
+    }
+
     /// Takes the passes that are left. Whatever fails, memory ends as after exactly one run.
-    pub fn replay(
+    fn replay(
         &mut self,
         profiler: &'static Profiler,
         subject: &Subject,
@@ -334,20 +379,15 @@ impl Bench {
     }
 }
 
-pub fn judge_guards(guards: &[Option<f64>]) -> Option<Obstacle> {
+pub fn judge_guards(guards: &[Option<f64>]) -> Result<(), Obstacle> {
     match guards.iter().skip(1).copied().sum::<Option<f64>>() {
-        Some(0.0) => None,
-        Some(_) => Some(Obstacle::ReachesOutside),
-        None => Some(Obstacle::Unsaved("its first pass did not show which memory it used".to_owned())),
+        Some(0.0) => Ok(()),
+        Some(_) => Err(Obstacle::ReachesOutside),
+        None => Err(Obstacle::Unsaved("its first pass did not show which memory it used".to_owned())),
     }
 }
 
 impl Profiler {
-    pub fn stop_replaying(&self, subject: &Subject, obstacle: Obstacle) {
-        self.note(&subject.row.symbol, obstacle);
-        locked(&self.selection).stop_replaying(subject.kind);
-    }
-
     pub fn put_back(&self, chosen: impl IntoIterator<Item = Chosen>) {
         chosen.into_iter().for_each(|chosen| locked(&self.selection).put_back(chosen));
     }

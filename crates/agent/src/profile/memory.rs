@@ -3,18 +3,18 @@
 //! CUPTI's own replay also restores pinned and managed memory, which undoes what other threads write to it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::hash::{DefaultHasher, Hasher};
-use std::os::unix::fs::FileExt;
 
 use gpuscope_nvidia::graph::Handle;
-use gpuscope_nvidia::replay::{self, Buffer, Cuda, Memory, Region};
+use gpuscope_nvidia::replay::{self, Buffer, Cuda, Memory, PAGEABLE_ACCESS_ATTRIBUTE, Region};
 use gpuscope_spool::profile::Obstacle;
+
+use super::system_memory;
 
 const ALIGNMENT_BYTES: usize = 256;
 const HASHED_AT_ONCE_BYTES: usize = 16 << 20;
 
-/// What the program has allocated, in any context.
+/// What the program has allocated in any context, and the variables whose addresses it can know.
 #[derive(Default)]
 pub struct Allocations {
     bytes_at: BTreeMap<u64, usize>,
@@ -43,7 +43,7 @@ impl Allocations {
         self.bytes_at.remove(&address);
     }
 
-    /// What a context that has gone took with it.
+    /// What a context or a module that has gone took with it.
     pub fn forget_freed(&mut self, cuda: &Cuda) {
         self.bytes_at.retain(|&address, _| cuda.memory_at(address).is_some());
     }
@@ -57,8 +57,7 @@ impl Allocations {
         self.region_at(address).is_some()
     }
 
-    /// And the other words that are large enough to be addresses.
-    pub fn pointers_among(&self, cuda: &Cuda, mut words: Vec<u64>) -> (Vec<Pointer>, Vec<u64>) {
+    pub fn pointers_among(&self, cuda: &Cuda, mut words: Vec<u64>) -> Vec<Pointer> {
         words.sort_unstable();
         words.dedup();
         let pointer = |address| {
@@ -66,11 +65,7 @@ impl Allocations {
             let (memory, region) = cuda.memory_at(address)?;
             Some(Pointer { address, memory, region: self.region_at(address).unwrap_or(region) })
         };
-        let mut pointers = Vec::new();
-        words.retain(|&word| {
-            word > u32::MAX.into() && pointer(word).map(|found| pointers.push(found)).is_none()
-        });
-        (pointers, words)
+        words.into_iter().filter(|&word| word > u32::MAX.into()).filter_map(pointer).collect()
     }
 
     /// What a kernel can change that was handed these pointers, and whose module has these variables.
@@ -84,7 +79,8 @@ impl Allocations {
         if let Some(call) = self.sharing_call {
             return Err(Obstacle::SharedMemory(call.to_owned()));
         }
-        let mut reach = Reach::default();
+        let has_system_memory = cuda.device_attribute(place.0, PAGEABLE_ACCESS_ATTRIBUTE).ok() != Some(0);
+        let mut reach = Reach { has_system_memory, ..Reach::default() };
         let untracked =
             pointers.iter().filter(|pointer| !self.holds(pointer.address)).map(|pointer| pointer.region);
         let tracked = self.bytes_at.iter().map(|(&address, &bytes)| Region { address, bytes });
@@ -121,31 +117,47 @@ pub struct Pointer {
     pub region: Region,
 }
 
-/// With HMM, a page of ordinary memory moves to the GPU that touches it, and then counts as swapped out.
-pub fn has_moved_to_gpu(addresses: &[u64]) -> bool {
-    const SWAPPED: u64 = 1 << 62;
-    let Ok(pages) = File::open("/proc/self/pagemap") else { return false };
-    // SAFETY: this call takes no pointer.
-    let (page_bytes, mut entry) = (unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64, [0; 8]);
-    addresses.iter().any(|address| {
-        pages.read_exact_at(&mut entry, address / page_bytes * 8).is_ok()
-            && u64::from_ne_bytes(entry) & SWAPPED != 0
-    })
-}
-
 #[derive(Clone, Default)]
 pub struct Reach {
     saved: Vec<Region>,
     /// Managed memory that the kernel was not handed. Another thread may be writing it, so it is never restored.
     watched: Vec<Region>,
+    /// Kernels can use any memory of the process.
+    has_system_memory: bool,
 }
+
+/// Of the managed memory and the ordinary memory that are not saved.
+#[derive(Clone, Copy)]
+pub struct Fingerprint([u64; 2]);
 
 impl Reach {
     pub fn saves(&self, address: u64) -> bool {
         self.saved.iter().any(|region| address.wrapping_sub(region.address) < region.bytes as u64)
     }
 
-    pub fn fingerprint(&self, cuda: &Cuda) -> replay::Result<u64> {
+    /// Before a launch.
+    pub fn fingerprint(&self, cuda: &Cuda) -> Result<Fingerprint, Obstacle> {
+        // This moves pages back to the host, so that a kernel which uses them shows by moving them again.
+        self.system_fingerprint()?;
+        Ok(Fingerprint([self.managed_fingerprint(cuda).map_err(unsaved)?, self.system_fingerprint()?]))
+    }
+
+    /// After it: fails if memory that is not saved has changed.
+    pub fn check(&self, cuda: &Cuda, Fingerprint([managed, system]): Fingerprint) -> Result<(), Obstacle> {
+        if self.managed_fingerprint(cuda).map_err(unsaved)? != managed {
+            return Err(Obstacle::ManagedMemoryChanged);
+        }
+        if self.system_fingerprint()? == system { Ok(()) } else { Err(Obstacle::ReachesOutside) }
+    }
+
+    fn system_fingerprint(&self) -> Result<u64, Obstacle> {
+        let unknown = |error| {
+            Obstacle::Unsaved(format!("kernels can use any memory here, and it cannot be searched: {error}"))
+        };
+        if self.has_system_memory { system_memory::fingerprint().map_err(unknown) } else { Ok(0) }
+    }
+
+    fn managed_fingerprint(&self, cuda: &Cuda) -> replay::Result<u64> {
         let (mut hasher, mut chunk) = (DefaultHasher::new(), Vec::new());
         for region in &self.watched {
             for offset in (0..region.bytes).step_by(HASHED_AT_ONCE_BYTES) {

@@ -1,7 +1,7 @@
 //! `gpuscope profile` inside the program: it chooses launches, has the GPU to itself for each, and measures it.
 //!
 //! Unlike tracing, this waits for the GPU and holds the program's threads. Every such wait has an end, except that for
-//! the measured kernel itself.
+//! a measured kernel whose code cannot wait for other work.
 
 mod caches;
 mod calls;
@@ -15,6 +15,7 @@ mod modules;
 mod sampling;
 mod selection;
 mod steward;
+mod system_memory;
 pub mod threads;
 mod turns;
 
@@ -23,15 +24,16 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gpuscope_nvidia::calls::{self as call_names, Api};
 use gpuscope_nvidia::cupti::{CallData, Cupti, ModuleData, callback_id, domain};
+use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::replay::Cuda;
 use gpuscope_spool::event::{Event, Trouble};
 use gpuscope_spool::profile::{Obstacle, ProfileChoice};
 use regex::Regex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::calls::Role;
 use self::counters::{Counters, Place};
@@ -65,8 +67,8 @@ pub struct Profiler {
     captures: AtomicUsize,
     /// A wait for the GPU has outlasted our patience, and is still going on.
     is_waiting: AtomicBool,
-    /// Since when the program has been held for which kernel, until that has been told.
-    running: Mutex<Option<(Instant, String)>>,
+    /// With the id of a context. Their modules have been searched for variables.
+    launched_functions: Mutex<FxHashSet<(Handle, u32)>>,
     noted: Mutex<BTreeSet<(String, Obstacle)>>,
     is_refused: AtomicBool,
     is_exiting: AtomicBool,
@@ -116,7 +118,7 @@ impl Profiler {
             gate: Gate::default(),
             captures: AtomicUsize::new(0),
             is_waiting: AtomicBool::new(false),
-            running: Mutex::default(),
+            launched_functions: Mutex::default(),
             noted: Mutex::default(),
             is_refused: AtomicBool::new(false),
             is_exiting: AtomicBool::new(false),
@@ -226,6 +228,10 @@ impl Profiler {
     }
 
     unsafe fn before(&'static self, role: Role, call: &CallData) {
+        if let Role::Launch(form) = role {
+            // SAFETY: the data is of such a call.
+            unsafe { self.learn_from_launch(form, call) };
+        }
         let is_due = || self.process.window.is_open() && !self.is_capturing();
         // SAFETY: the data is of a call with this role.
         let has_gpu = unsafe {

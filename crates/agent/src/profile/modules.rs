@@ -8,7 +8,7 @@ use gpuscope_nvidia::metrics::sets::Set;
 use gpuscope_nvidia::replay::{Cuda, Region, Symbols};
 use gpuscope_nvidia::sass::{self, Fp16Arithmetic};
 use gpuscope_spool::profile::{Obstacle, ProfileChoice, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Later cubins are not kept, and their kernels not sampled.
 const MAX_KEPT_BYTES: usize = 1 << 30;
@@ -17,6 +17,8 @@ pub struct Module {
     pub symbols: Symbols,
     pub cubin: Option<Vec<u8>>,
     fp16: FxHashMap<String, Fp16Arithmetic>,
+    /// `None` if its code could not be searched.
+    waiting_kernels: Option<FxHashSet<String>>,
 }
 
 #[derive(Default)]
@@ -38,15 +40,23 @@ impl Modules {
         let fp16 =
             if is_full { sass::fp16_arithmetic(cubin).unwrap_or_default() } else { FxHashMap::default() };
         let keeps_cubin = is_full && choice.replays;
+        let waiting_kernels = sass::waiting_kernels(cubin).ok();
         let cubin = (keeps_cubin && self.kept_bytes + cubin.len() <= MAX_KEPT_BYTES).then(|| cubin.to_vec());
         self.kept_bytes += cubin.as_ref().map_or(0, Vec::len);
-        let module = Arc::new(Module { symbols, cubin, fp16 });
+        let module = Arc::new(Module { symbols, cubin, fp16, waiting_kernels });
         kernels.into_iter().for_each(|kernel| self.by_kernel.entry(kernel).or_default().push(module.clone()));
     }
 
     /// Several can have a kernel of one name.
     pub fn with_kernel(&self, symbol: &str) -> Vec<Arc<Module>> {
         self.by_kernel.get(symbol).cloned().unwrap_or_default()
+    }
+
+    /// Whether a kernel may have a loop that waits for later work.
+    pub fn may_spin(&self, symbol: &str) -> bool {
+        let may_spin =
+            |module: &Arc<Module>| module.waiting_kernels.as_ref().is_none_or(|all| all.contains(symbol));
+        self.by_kernel.get(symbol).is_none_or(|modules| modules.iter().any(may_spin))
     }
 
     /// What its code says about a kernel. Of namesakes, the most that any has.

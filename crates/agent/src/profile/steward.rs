@@ -1,15 +1,13 @@
-//! The thread that gives the counters back when they are not in use, and that says so when a kernel does not end.
+//! The thread that gives the counters back when they are not in use, and that logs the counts of launches.
 
-use std::io::{self, Write};
 use std::sync::atomic::Ordering;
 use std::thread;
 use std::time::Duration;
 
 use gpuscope_spool::event::Event;
-use gpuscope_spool::profile::Obstacle;
 
+use super::Profiler;
 use super::counters::Counters;
-use super::{Profiler, locked};
 
 const PERIOD: Duration = Duration::from_millis(20);
 const PERIODS_BETWEEN_COUNTS: u64 = 100;
@@ -22,18 +20,9 @@ impl Profiler {
             if turn % PERIODS_BETWEEN_COUNTS == 0 {
                 self.log_counts();
             }
-            let overdue = locked(&self.running).take_if(|(since, _)| since.elapsed() > self.patience());
-            if let Some((since, symbol)) = overdue {
-                self.note(&symbol, Obstacle::Slow);
-                let _ = writeln!(
-                    io::stderr(),
-                    "gpuscope: kernel {} has run for {:.0} s while its program is held. If it waits for the host or for a \
-                     later kernel, it will never end: leave it out with --kernel.",
-                    symbol.escape_debug(),
-                    since.elapsed().as_secs_f64()
-                );
-            }
-            self.release_counters_if(|counters, is_wanted| is_wanted || counters.last_used.elapsed() > LONGEST_UNUSED);
+            self.release_counters_if(|counters, is_wanted| {
+                is_wanted || counters.last_used.elapsed() > LONGEST_UNUSED
+            });
         }
     }
 

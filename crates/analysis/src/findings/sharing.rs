@@ -66,7 +66,9 @@ fn divide(view: &View, lanes: &[Lane], shares: &mut [Sharing]) -> Result<()> {
 pub fn sharing(view: &View, lanes: &[Lane]) -> Result<Vec<Option<Sharing>>> {
     let mut by_uuid: BTreeMap<Text, Vec<usize>> = BTreeMap::new();
     for (index, lane) in lanes.iter().enumerate() {
-        lane.gpu()?.uuid.into_iter().for_each(|uuid| by_uuid.entry(uuid).or_default().push(index));
+        // Instances of one GPU run side by side.
+        let gpu = lane.gpu()?;
+        gpu.mig_uuid.or(gpu.uuid).into_iter().for_each(|uuid| by_uuid.entry(uuid).or_default().push(index));
     }
     let mut found = vec![None; lanes.len()];
     for (uuid, indexes) in

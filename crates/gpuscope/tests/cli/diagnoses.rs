@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use gpuscope_test_support::{compile, cuda_releases, skip};
+use gpuscope_test_support::{cuda_releases, skip};
 use serde_json::json;
 
 use crate::bench::{Bench, NO_PROBLEMS, STANDIN, by, columns, run};

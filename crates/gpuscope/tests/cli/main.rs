@@ -28,6 +28,7 @@ mod output;
 mod pass_through;
 mod profile;
 mod samples;
+mod signals;
 mod terminal;
 mod viewer;
 mod whole_job;

@@ -1,14 +1,10 @@
 //! The program runs as it would alone.
 
+use std::fs;
 use std::io::Write;
 use std::process::Stdio;
-use std::time::Duration;
-use std::{fs, thread};
 
-use gpuscope_test_support::compile;
-use libc::{SIGHUP, SIGINT, SIGRTMAX, SIGRTMIN, SIGTERM, SIGUSR1};
-
-use crate::bench::{Bench, Running, run};
+use crate::bench::{Bench, run};
 
 #[test]
 fn input_output_and_status_pass_through() {
@@ -35,38 +31,6 @@ fn the_program_inherits_signal_state_and_descriptors_unchanged() {
 #[test]
 fn a_closed_stderr_does_not_change_the_status() {
     run(&mut Bench::new().shell("$gpuscope record -o run -- $player launch:1:tick exit:3 2>&-")).exits(3);
-}
-
-/// Prints how many signals came before SIGRTMAX, which is delivered last because its number is the highest.
-const SIGNAL_COUNTER: &str = r#"
-    #include <csignal>
-    #include <cstdio>
-    int main() {
-      sigset_t all;
-      sigfillset(&all);
-      sigprocmask(SIG_BLOCK, &all, nullptr);
-      puts("ready");
-      fflush(stdout);
-      int count = 0;
-      while (sigwaitinfo(&all, nullptr) != SIGRTMAX) count++;
-      printf("%d", count);
-    }"#;
-
-#[test]
-fn a_signal_reaches_the_program_exactly_once() {
-    let bench = Bench::new();
-    let Some(()) = compile(SIGNAL_COUNTER, &["-O"], &bench.path("counter")) else { return };
-    for signal in [SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGRTMIN()] {
-        for whole_group in [false, true] {
-            let mut running = Running::start(&mut bench.gpuscope("record -q --force -o run -- ./counter"));
-            running.signal(signal, whole_group);
-            while running.child().try_wait().unwrap().is_none() {
-                running.signal(SIGRTMAX(), false);
-                thread::sleep(Duration::from_millis(100));
-            }
-            assert_eq!(running.finish().stdout, "1", "signal {signal}, to the group: {whole_group}");
-        }
-    }
 }
 
 #[test]

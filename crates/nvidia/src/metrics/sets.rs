@@ -139,8 +139,8 @@ pub fn guards(evaluator: &Evaluator) -> Vec<String> {
             ["sysmem", "peer"].map(|memory| format!("{unit}__t_sectors_srcunit_tex_aperture_{memory}.sum"));
         Some(counts).filter(|counts| counts.iter().all(|name| evaluator.knows(name)))
     };
-    let counts = ["lts", "syslts"].into_iter().find_map(of_unit);
-    counts.map_or(Vec::new(), |counts| {
-        ["gpu__time_duration.sum".to_owned()].into_iter().chain(counts).collect()
-    })
+    // Some chips have both units, and count these accesses in only one.
+    let counts: Vec<String> = ["lts", "syslts"].into_iter().filter_map(of_unit).flatten().collect();
+    let duration = (!counts.is_empty()).then(|| "gpu__time_duration.sum".to_owned());
+    duration.into_iter().chain(counts).collect()
 }

@@ -85,7 +85,8 @@ impl Cuda {
         let _ = unsafe { call!(self.destroy_graph, graph) };
     }
 
-    unsafe fn nodes_in_order(&self, graph: Handle) -> Result<Vec<Handle>> {
+    /// Also says whether each waits for the one before it.
+    unsafe fn nodes_in_order(&self, graph: Handle) -> Result<(Vec<Handle>, bool)> {
         let (mut count, mut edge_count) = (0, 0);
         // SAFETY: the graph is live. Without arrays the driver only counts, and then they hold so many.
         unsafe {
@@ -108,19 +109,24 @@ impl Cuda {
             }
             let positions: FxHashMap<Handle, usize> = nodes.iter().copied().zip(0..).collect();
             let edge = |(from, to)| Some((*positions.get(from)?, *positions.get(to)?));
-            let edges: Vec<_> = from.iter().zip(&to).filter_map(edge).collect();
-            Ok(in_order(nodes.len(), &edges).into_iter().map(|position| nodes[position]).collect())
+            let mut edges: Vec<_> = from.iter().zip(&to).filter_map(edge).collect();
+            let order = in_order(nodes.len(), &edges);
+            edges.sort_unstable();
+            let is_serial = order.windows(2).all(|pair| edges.binary_search(&(pair[0], pair[1])).is_ok());
+            Ok((order.into_iter().map(|position| nodes[position]).collect(), is_serial))
         }
     }
 
     /// The steps point into the graph. Copies to the host are left out, since the program may have used those.
-    pub unsafe fn steps_of(&self, graph: Handle) -> std::result::Result<Vec<Step>, Unsupported> {
+    /// Also says whether the graph runs one node at a time.
+    pub unsafe fn steps_of(&self, graph: Handle) -> std::result::Result<(Vec<Step>, bool), Unsupported> {
         let mut steps = Vec::new();
         let is_on_host =
             |address| !matches!(self.memory_at(address), Some((Memory::Device { .. } | Memory::Managed, _)));
         // SAFETY: the graph owns its nodes, each of which is asked only what suits its type.
         unsafe {
-            for node in self.nodes_in_order(graph)? {
+            let (nodes, mut is_serial) = self.nodes_in_order(graph)?;
+            for node in nodes {
                 let mut kind = 0;
                 call!(self.node_type, node, &mut kind)?;
                 match kind {
@@ -158,14 +164,16 @@ impl Cuda {
                     node_type::CHILD_GRAPH => {
                         let mut child = 0;
                         call!(self.child_graph, node, &mut child)?;
-                        steps.extend(self.steps_of(child)?);
+                        let (inner, is_inner_serial) = self.steps_of(child)?;
+                        steps.extend(inner);
+                        is_serial &= is_inner_serial;
                     }
                     node_type::EMPTY | node_type::EVENT_WAIT | node_type::EVENT_RECORD => {}
                     _ => return Err(Unsupported::Node),
                 }
             }
+            Ok((steps, is_serial))
         }
-        Ok(steps)
     }
 
     /// In the default stream.

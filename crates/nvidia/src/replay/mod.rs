@@ -21,6 +21,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 pub const L2_BYTES_ATTRIBUTE: u32 = 38;
 pub const SM_COUNT_ATTRIBUTE: u32 = 16;
+pub const INTEGRATED_ATTRIBUTE: u32 = 18;
+pub const PAGEABLE_ACCESS_ATTRIBUTE: u32 = 88;
 /// The context, the type of memory, whether it is managed, the device, and the start and size of its allocation.
 pub const POINTER_ATTRIBUTES: [u32; 6] = [1, 2, 8, 9, 11, 12];
 pub const HOST_MEMORY: u64 = 1;

@@ -13,8 +13,7 @@ use gpuscope_spool::log::Status;
 use super::sink::{Sink, Untimed};
 
 pub const ROOM_ADVICE: &str = "Record to a disk with room (-o), or record less with --duration or --range.";
-const RIVAL_ADVICE: &str =
-    "Run one profiler at a time: leave out nsys, ncu, cuda-gdb or the program's own.";
+const RIVAL_ADVICE: &str = "Run one profiler at a time: leave out nsys, ncu, cuda-gdb or the program's own.";
 
 /// Work that had been at the head of its queue for this long is called stuck.
 const STUCK_NS: i64 = 200_000_000;
@@ -57,7 +56,9 @@ fn stepped_aside(periods: &BTreeMap<i64, Option<i64>>) -> Diagnostic {
         format!("from {} to {}", seconds(start_ns), end_ns.map_or("the end".to_owned(), seconds))
     };
     let mut named: Vec<String> = periods.iter().take(NAMED_PERIODS).map(describe).collect();
-    named.extend((periods.len() > named.len()).then(|| format!("and {} more times", periods.len() - NAMED_PERIODS)));
+    named.extend(
+        (periods.len() > named.len()).then(|| format!("and {} more times", periods.len() - NAMED_PERIODS)),
+    );
     let message = format!(
         "The program's own profiler, such as torch.profiler, had CUPTI {}. GPU work and CUDA calls of that time are missing, \
          and it does not count as idle.",
@@ -254,14 +255,21 @@ impl Problems {
     }
 
     /// Times in messages count from `origin_ns`.
-    pub fn into_diagnostics(self, sink: &Sink, status: Status, is_running: bool, origin_ns: i64) -> Vec<Diagnostic> {
+    pub fn into_diagnostics(
+        self,
+        sink: &Sink,
+        status: Status,
+        is_running: bool,
+        origin_ns: i64,
+    ) -> Vec<Diagnostic> {
         let dropped = (self.dropped_records > 0).then_some(Trouble::Dropped(self.dropped_records));
         let held_back = (self.held_back_ns >= LEAST_TOLD_WAIT_NS)
             .then_some(Trouble::HeldBack { waited_ns: self.held_back_ns });
         let mut found: Vec<Diagnostic> =
             self.troubles.iter().chain(&dropped).chain(&held_back).map(describe).collect();
         let since_origin = |time_ns: i64| time_ns.saturating_sub(origin_ns);
-        let paused = self.paused.iter().map(|(&start_ns, end_ns)| (since_origin(start_ns), end_ns.map(since_origin)));
+        let paused =
+            self.paused.iter().map(|(&start_ns, end_ns)| (since_origin(start_ns), end_ns.map(since_origin)));
         found.extend((!self.paused.is_empty()).then(|| stepped_aside(&paused.collect())));
         found.extend(of_log(status, self.damage_offset));
         // A full disk can leave the file with part of a slot, which was never used.

@@ -186,12 +186,18 @@ impl GpuSide {
             }
             Activity::Allocation(allocation) => self.sink.allocation(vendor::allocation(&allocation))?,
             Activity::Stream(stream) => self.resources.add_stream(&stream),
-            Activity::Device(device) => {
-                self.resources
-                    .add_device(vendor::device(&device, self.sink.names.text_at(device.name_address)));
-            }
+            Activity::Device(device) => self.take_device(&device, None),
+            Activity::MigDevice(device, instance) => self.take_device(&device, Some(instance)),
         }
         Ok(())
+    }
+
+    fn take_device(&mut self, device: &activity::Device, mig_uuid: Option<[u8; 16]>) {
+        self.resources.add_device(vendor::device(
+            device,
+            mig_uuid,
+            self.sink.names.text_at(device.name_address),
+        ));
     }
 
     fn take_call(&mut self, raw: &activity::Call) -> gpuscope_store::Result<()> {

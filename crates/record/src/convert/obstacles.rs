@@ -57,7 +57,14 @@ fn reason(obstacle: &Obstacle) -> String {
         Obstacle::NeverIdle => {
             "the GPU did not become idle, as when a kernel stays running or has failed".to_owned()
         }
-        Obstacle::Slow => "it ran for longer than --patience".to_owned(),
+        Obstacle::Slow => {
+            "it had not ended after --patience, as when it waits for a later kernel, so it was left to run"
+                .to_owned()
+        }
+        Obstacle::MayWait(cause) => {
+            let cause = cause.as_deref().map_or(String::new(), |cause| format!(", and {}", reason(cause)));
+            format!("it has a loop that may wait for later work, so only a replay measures it safely{cause}")
+        }
         Obstacle::ManyShapes => "a kernel is profiled in its first 16 shapes only".to_owned(),
         Obstacle::InGraph(inner) => reason(inner),
         Obstacle::Unsaved(text)
@@ -73,7 +80,7 @@ fn hindrance(obstacle: &Obstacle, symbols: &[String]) -> Diagnostic {
         Diagnostic::new(severity, "not_profiled", format!("No counters for {what}: {reason}."))
     };
     let diagnostic = match obstacle {
-        Obstacle::Communicates | Obstacle::HostArgument => {
+        Obstacle::Communicates | Obstacle::HostArgument | Obstacle::MayWait(_) => {
             left_out(Note, &kernels).advice("`gpuscope record` gives the times.")
         }
         Obstacle::Graph(_) => left_out(Warning, "the kernels of a CUDA graph")
@@ -87,14 +94,7 @@ fn hindrance(obstacle: &Obstacle, symbols: &[String]) -> Diagnostic {
         Obstacle::Failed(_) => {
             left_out(Error, &kernels).advice("If the kernel itself failed, compute-sanitizer finds the line.")
         }
-        Obstacle::Slow => Diagnostic::new(
-            Note,
-            "slow_kernel",
-            format!("The program was held for {kernels}, and {reason}."),
-        )
-        .advice(
-            "If it never ended, it waits for the host or for a later kernel: leave it out with --kernel.",
-        ),
+        Obstacle::Slow => left_out(Warning, &kernels).advice("If it is only slow, raise --patience."),
         Obstacle::Unsampled(_) => {
             Diagnostic::new(Note, "not_sampled", format!("No hot lines for {kernels}: {reason}."))
         }

@@ -158,13 +158,17 @@ pub fn allocation(raw: &activity::Allocation) -> Allocation {
     }
 }
 
-pub fn device(raw: &activity::Device, name: Option<Text>) -> Device {
-    let hex: String = raw.uuid.iter().map(|byte| format!("{byte:02x}")).collect();
-    let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]);
+fn uuid_text(prefix: &str, uuid: [u8; 16]) -> Text {
+    let hex: String = uuid.iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("{prefix}-{}", [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]).join("-")).into()
+}
+
+pub fn device(raw: &activity::Device, mig_uuid: Option<[u8; 16]>, name: Option<Text>) -> Device {
     Device {
         device: raw.device,
         name,
-        uuid: Some(format!("GPU-{}", groups.join("-")).into()),
+        uuid: Some(uuid_text("GPU", raw.uuid)),
+        mig_uuid: mig_uuid.map(|uuid| uuid_text("MIG", uuid)),
         compute_major: Some(raw.compute_capability.0),
         compute_minor: Some(raw.compute_capability.1),
         memory_bytes: nonzero(raw.memory_bytes),

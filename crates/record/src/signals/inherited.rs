@@ -17,7 +17,9 @@ extern "C" fn save_before_main() {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(SIGPIPE, std::ptr::null(), &mut action);
         WAS_SIGPIPE_IGNORED.store(action.sa_sigaction == SIG_IGN, Relaxed);
-        (0..).zip(&WERE_STREAMS_CLOSED).for_each(|(stream, was_closed)| was_closed.store(libc::fcntl(stream, libc::F_GETFD) < 0, Relaxed));
+        (0..).zip(&WERE_STREAMS_CLOSED).for_each(|(stream, was_closed)| {
+            was_closed.store(libc::fcntl(stream, libc::F_GETFD) < 0, Relaxed)
+        });
     }
 }
 
@@ -42,7 +44,9 @@ impl Inherited {
     pub fn restore(&self) {
         // SAFETY: no handler is installed, and the streams are those that the runtime opened.
         unsafe {
-            for (signal, was_ignored) in [(SIGCHLD, self.was_sigchld_ignored), (SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed))] {
+            for (signal, was_ignored) in
+                [(SIGCHLD, self.was_sigchld_ignored), (SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed))]
+            {
                 libc::signal(signal, if was_ignored { SIG_IGN } else { SIG_DFL });
             }
             let closed = (0..).zip(&WERE_STREAMS_CLOSED).filter(|(_, was_closed)| was_closed.load(Relaxed));

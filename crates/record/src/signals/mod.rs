@@ -9,10 +9,10 @@ mod set;
 mod witness;
 
 use std::collections::VecDeque;
+use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
-use std::io;
 
 use libc::{SIGCHLD, SIGCONT, c_int, pid_t};
 
@@ -83,7 +83,10 @@ impl Relay {
         };
         // What the group has had so far did not reach the job.
         self.receive(Some(Duration::ZERO));
-        self.witness.iter_mut().filter(|_| !self.waiting.is_empty()).for_each(|witness| drop(witness.take_signals(true)));
+        self.witness
+            .iter_mut()
+            .filter(|_| !self.waiting.is_empty())
+            .for_each(|witness| drop(witness.take_signals(true)));
         let job = command.spawn()?.id();
         self.witness.iter_mut().for_each(|witness| witness.watch(job));
         Ok(job)
@@ -103,9 +106,12 @@ impl Relay {
 
     /// Whether the group got it too.
     fn was_witnessed(&mut self, time: Instant, received: Received) -> bool {
-        let is_resumed = received.signal == SIGCONT || self.waiting.iter().any(|later| later.1.signal == SIGCONT);
+        let is_resumed =
+            received.signal == SIGCONT || self.waiting.iter().any(|later| later.1.signal == SIGCONT);
         match self.witness.as_mut().map(|witness| witness.take_signals(is_resumed)) {
-            Some(Ok(signals)) => self.witnessed.extend(signals.into_iter().map(|signal| (Instant::now(), signal))),
+            Some(Ok(signals)) => {
+                self.witnessed.extend(signals.into_iter().map(|signal| (Instant::now(), signal)))
+            }
             Some(Err(_)) | None => {
                 self.witness = None;
                 // A terminal signals the group.
@@ -113,7 +119,9 @@ impl Relay {
             }
         }
         self.witnessed.retain(|&(told, _)| told + WITNESS_DELAY >= time);
-        let Some(position) = self.witnessed.iter().position(|seen| seen.1.is_like(received)) else { return false };
+        let Some(position) = self.witnessed.iter().position(|seen| seen.1.is_like(received)) else {
+            return false;
+        };
         self.witnessed.remove(position);
         if received.signal < libc::SIGRTMIN() {
             self.waiting.retain(|&(later, other)| !other.is_like(received) || later > time + REPEAT_PERIOD);
@@ -122,9 +130,12 @@ impl Relay {
     }
 
     fn pass_on_due_signals(&mut self, job: u32) {
-        while let Some((time, received)) = self.waiting.pop_front_if(|(time, _)| time.elapsed() >= WITNESS_DELAY) {
+        while let Some((time, received)) =
+            self.waiting.pop_front_if(|(time, _)| time.elapsed() >= WITNESS_DELAY)
+        {
             // SAFETY: these calls take no pointers, and the pid is still our child's, as it is not yet reaped.
-            let (has_left_group, parent) = unsafe { (libc::getpgid(job as pid_t) != libc::getpgrp(), libc::getppid()) };
+            let (has_left_group, parent) =
+                unsafe { (libc::getpgid(job as pid_t) != libc::getpgrp(), libc::getppid()) };
             match (self.was_witnessed(time, received), received.sender == job) {
                 (false, true) => received.send_to(parent as u32),
                 (false, false) => received.send_to(job),

@@ -42,17 +42,23 @@ impl SignalSet {
 
     /// Takes a pending signal of the set, waiting at most so long. A stop ends the wait too.
     pub fn take(&self, patience: Option<Duration>) -> Option<Received> {
-        let limit = patience.map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() });
+        let limit = patience
+            .map(|time| libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() });
         // SAFETY: zeros are a valid `siginfo_t`, and the pointers are null or to live locals. A signal that a process sent has
         // a sender and room for a value.
         unsafe {
             let mut info: libc::siginfo_t = mem::zeroed();
-            (libc::sigtimedwait(&self.0, &mut info, limit.as_ref().map_or(ptr::null(), ptr::from_ref)) > 0).then(|| Received {
-                signal: info.si_signo,
-                code: info.si_code,
-                sender: if [libc::SI_USER, libc::SI_QUEUE, libc::SI_TKILL].contains(&info.si_code) { info.si_pid() as u32 } else { 0 },
-                value: info.si_value().sival_ptr as usize,
-            })
+            (libc::sigtimedwait(&self.0, &mut info, limit.as_ref().map_or(ptr::null(), ptr::from_ref)) > 0)
+                .then(|| Received {
+                    signal: info.si_signo,
+                    code: info.si_code,
+                    sender: if [libc::SI_USER, libc::SI_QUEUE, libc::SI_TKILL].contains(&info.si_code) {
+                        info.si_pid() as u32
+                    } else {
+                        0
+                    },
+                    value: info.si_value().sival_ptr as usize,
+                })
         }
     }
 }
@@ -68,7 +74,9 @@ impl Received {
         // SAFETY: the value is only passed on, and the other arguments are numbers.
         unsafe {
             match self.code {
-                libc::SI_QUEUE => libc::sigqueue(pid, self.signal, libc::sigval { sival_ptr: self.value as *mut _ }),
+                libc::SI_QUEUE => {
+                    libc::sigqueue(pid, self.signal, libc::sigval { sival_ptr: self.value as *mut _ })
+                }
                 _ => libc::kill(pid, self.signal),
             }
         };

@@ -52,7 +52,10 @@ impl Witness {
         let mut command = Command::new(loader.ok_or(io::ErrorKind::NotFound)?);
         let (socket, its_socket) = UnixStream::pair()?;
         socket.set_read_timeout(Some(ANSWER_PATIENCE))?;
-        command.arg0("signal-witness").args(["/proc/self/fd/1", ARGUMENT]).stdout(File::open("/proc/self/exe")?);
+        command
+            .arg0("signal-witness")
+            .args(["/proc/self/fd/1", ARGUMENT])
+            .stdout(File::open("/proc/self/exe")?);
         command.stdin(OwnedFd::from(its_socket)).stderr(Stdio::null());
         Ok(Self { process: command.spawn()?, socket })
     }
@@ -80,7 +83,9 @@ impl Witness {
         loop {
             match receive(&self.socket) {
                 Ok([0, _]) => return Ok(signals),
-                Ok([signal, sender]) => signals.push(Received { signal: signal as c_int, code: 0, sender, value: 0 }),
+                Ok([signal, sender]) => {
+                    signals.push(Received { signal: signal as c_int, code: 0, sender, value: 0 })
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -129,7 +134,9 @@ fn serve(socket: &UnixStream, job: &mut u32) -> io::Result<()> {
                 }
                 send(socket, [0, 0])?;
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => match_stops(recorder, *job, is_following_job),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                match_stops(recorder, *job, is_following_job)
+            }
             Err(error) => return Err(error),
         }
     }

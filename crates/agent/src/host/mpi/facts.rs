@@ -10,8 +10,8 @@ use super::functions::{Completed, Function, Leaves, Shape};
 use super::library::{Handle, Interface, Received, Status, UNDEFINED};
 use super::requests::{self, Request, Sender};
 use super::sizes::Arguments;
-use crate::linking::MAX_ARGUMENTS;
 use crate::host::threads::Thread;
+use crate::linking::MAX_ARGUMENTS;
 
 /// More requests than this in one call are taken for a mistake of the program, which MPI is left to report.
 const MAX_REQUESTS: usize = 1 << 24;

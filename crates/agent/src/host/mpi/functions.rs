@@ -120,7 +120,12 @@ macro_rules! hook {
             concat!("PMPI_", stringify!($name), $suffix),
             call,
             &const {
-                Function { name: concat!("MPI_", stringify!($name)), kind: $kind, shape: $shape, is_large: !$suffix.is_empty() }
+                Function {
+                    name: concat!("MPI_", stringify!($name)),
+                    kind: $kind,
+                    shape: $shape,
+                    is_large: !$suffix.is_empty(),
+                }
             },
         )
     };

@@ -132,10 +132,12 @@ static LIBRARY: OnceLock<Library> = OnceLock::new();
 impl Interface {
     fn find(version: &str, identity: usize) -> Option<Self> {
         // Both families can be built for the standard's own interface, which is a third.
-        let library = Object::containing(identity).filter(|object| !object.path().to_string_lossy().contains("libmpi_abi"))?;
+        let library = Object::containing(identity)
+            .filter(|object| !object.path().to_string_lossy().contains("libmpi_abi"))?;
         let function = |name| library.symbol(name);
         // A program that refers to a library's data has a copy of it, which counts.
-        let variable = |name| linking::find_object(|program, _| Some(program.symbol(name))).flatten().or(function(name));
+        let variable =
+            |name| linking::find_object(|program, _| Some(program.symbol(name))).flatten().or(function(name));
         let is_mpich =
             ["MPICH", "MVAPICH", "Intel(R) MPI", "ParaStation"].iter().any(|name| version.contains(name));
         let (abi, world) = match is_mpich {

@@ -16,13 +16,13 @@ use gpuscope_spool::host::{Gap, HostEvent};
 use gpuscope_spool::totals::{Slot, calls, thread};
 
 use self::facts::{Counting, Observer, Outcome};
-pub use self::functions::{LIBRARIES, TOOLS};
 use self::functions::{Function, Leaves, Shape};
+pub use self::functions::{LIBRARIES, TOOLS};
 use self::library::Library;
 use self::sites::Sites;
 use self::sizes::Arguments;
-use crate::linking::{self, Binding, Call, MAX_ARGUMENTS};
 use super::threads::{self, Thread};
+use crate::linking::{self, Binding, Call, MAX_ARGUMENTS};
 use crate::{clock, guest};
 
 #[derive(Default)]

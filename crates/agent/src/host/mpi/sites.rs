@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::functions::Function;
 use super::library::Library;
-use crate::linking::{self, Binding, Call};
 use crate::host::stacks::{Memory, Role, python};
 use crate::host::threads::Thread;
+use crate::linking::{self, Binding, Call};
 
 /// `mpi_f08` takes three.
 const MAX_BINDING_FRAMES: usize = 8;

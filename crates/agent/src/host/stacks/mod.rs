@@ -9,8 +9,8 @@ use gpuscope_unwind::{Registers, Rule};
 
 pub use self::memory::Memory;
 pub use self::modules::{Modules, Role};
-use crate::linking;
 use super::pen::Pen;
+use crate::linking;
 
 /// The outer frames of a deeper stack are left out.
 const MAX_DEPTH: usize = 256;

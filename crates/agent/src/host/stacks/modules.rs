@@ -19,8 +19,8 @@ use gpuscope_unwind::{Rule, Tables};
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
 use crate::clock;
-use crate::linking;
 use crate::host::pen::Pen;
+use crate::linking;
 
 const MAX_MODULES: usize = 4096;
 const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;

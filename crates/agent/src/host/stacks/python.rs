@@ -11,8 +11,8 @@ use gpuscope_unwind::python::{Function, Layout, MAX_FRAMES};
 use rustc_hash::FxBuildHasher;
 
 use super::Memory;
-use crate::linking;
 use crate::host::pen::Pen;
+use crate::linking;
 
 const CODE_SLOTS: usize = 1 << 16;
 const UNIT_BITS: u32 = 24;

@@ -186,6 +186,7 @@ impl Export<'_> {
         self.database.for_each("TARGET_INFO_GPU", &columns, "", |row| {
             self.stage.devices.extend(row.number(0).map(|device| {
                 Device {
+                    mig_uuid: None,
                     device,
                     name: row.text(1).map(|name| name.as_ref().into()),
                     uuid: row

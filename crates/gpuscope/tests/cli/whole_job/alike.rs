@@ -35,14 +35,21 @@ fn check(needs: &str, setup: &str, command: &str) -> Option<()> {
     }
     let run_script = |prefix: &str, script: &str| -> Ran {
         let mut shell = bench.sh_command(&format!("x=; {FUNCTIONS} {script}")).unwrap();
-        shell.envs(["RUSTUP_HOME", "RUSTUP_TOOLCHAIN"].into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+        shell.envs(
+            ["RUSTUP_HOME", "RUSTUP_TOOLCHAIN"]
+                .into_iter()
+                .filter_map(|name| Some((name, env::var_os(name)?))),
+        );
         run(shell.current_dir(folder.path()).env("run", prefix))
     };
     run_script("", setup).exits(0);
     let alone = run_script("", command);
     assert!(!alone.stdout.is_empty() && alone.status.success(), "it fails alone: {}", alone.stderr);
     let recorded = run_script(&format!("{} record -q -f -o run --", gpuscope.display()), command);
-    assert_eq!((recorded.stdout, recorded.stderr, recorded.status), (alone.stdout, alone.stderr, alone.status));
+    assert_eq!(
+        (recorded.stdout, recorded.stderr, recorded.status),
+        (alone.stdout, alone.stderr, alone.status)
+    );
     assert!(folder.path().join("run/manifest.json").exists());
     Some(())
 }

@@ -19,7 +19,12 @@ fn check(bench: &Bench, case: &str, printed: &str, burns: f64) {
             printed
         );
         assert_within(bench.samples_in(&["burn"]), 24.0 * burns..=34.0 * burns);
-        bench.assert_no_losses();
+        let rows = bench.table("diagnostics");
+        assert!(
+            rows.iter()
+                .all(|row| row["severity"] == "note" || case == "forks" && row["code"] == "not_followed"),
+            "{rows:?}"
+        );
     }
 }
 
@@ -114,4 +119,64 @@ fn a_script_leaves_no_trace_of_processes_that_did_nothing() {
     let bench = Bench::new();
     bench.recorded("--without energy,cpu -- sh -c 'for turn in $(seq 50); do /bin/true; done'");
     assert!(!bench.path("run/processes").exists() && !bench.path("run/spool").exists());
+}
+
+#[test]
+fn samples_and_files_are_right_under_sanitizers() {
+    despite_noise(|| {
+        for sanitizer in ["thread", "address"] {
+            let Some(bench) = Bench::built(&[&format!(
+                "cc -g -O1 -fsanitize={sanitizer} $tests/sanitized.c -o a -pthread"
+            )]) else {
+                return;
+            };
+            bench.recorded("--sample-rate 1000 -- ./a");
+            assert_within(bench.samples_in(&["burn"]) / bench.samples_in(&[]), 0.6..=1.0);
+            assert_eq!(files(&bench, &["written_bytes"]), json!({"file": [4]}));
+        }
+    });
+}
+
+#[test]
+fn a_thread_that_a_late_librarys_constructor_starts_is_sampled() {
+    despite_noise(|| {
+        let source = "#include <thread>\n#include \"spin.h\"\nstatic std::thread early([] { spin(300); });\nextern \"C\" void finish() { early.join(); }";
+        let plugin =
+            format!("printf '%s' '{source}' | c++ -g -I$tests -shared -fPIC -x c++ - -o early.so -pthread");
+        let Some(bench) = Bench::built(&[&plugin]) else { return };
+        bench.recorded("-- python3 -c 'import ctypes; ctypes.CDLL(\"./early.so\").finish()'");
+        assert_within(bench.samples_in(&["spin"]), 24.0..=34.0);
+    });
+}
+
+#[test]
+fn a_script_that_sets_the_preload_list_anew_is_still_followed() {
+    despite_noise(|| {
+        let Some(bench) = Bench::built(&[BUILD]) else { return };
+        bench.recorded("-- sh -c 'LD_PRELOAD=libm.so.6 ./hazards closes'");
+        assert_within(bench.samples_in(&["burn"]), 24.0..=34.0);
+        bench.assert_no_losses();
+    });
+}
+
+#[test]
+fn a_child_that_cannot_be_followed_is_named() {
+    let Some(bench) = Bench::built(&["echo 'int main() {}' | musl-gcc -x c - -o other"]) else { return };
+    let mut cases = vec![
+        ("env -i /bin/true", "true is not recorded, because it was started without gpuscope's environment"),
+        ("python3 -c 'import subprocess; subprocess.run(\"/bin/true\", env={})'", "true is not recorded"),
+        ("env -u LD_PRELOAD true", "true has no CPU samples"),
+        ("./other", "other is not recorded, because it is built for"),
+        ("sh -c ./other", "other is not recorded, because it is built for"),
+    ];
+    if rustix::process::geteuid().is_root() {
+        cases.push((
+            "setpriv --reuid 54321 --regid 54321 --clear-groups /bin/true",
+            "true is not recorded, because it runs as another user",
+        ));
+    }
+    for (command, words) in cases {
+        bench.sh(&format!("$record -- {command}")).unwrap().exits(0).says(&format!("The program {words}"));
+        assert!(bench.problems().contains(&"not_followed".to_owned()));
+    }
 }

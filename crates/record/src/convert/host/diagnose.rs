@@ -13,18 +13,34 @@ use gpuscope_spool::preload::Unfollowed;
 fn unfollowed(program: &str, cause: Unfollowed) -> Diagnostic {
     let inside = "Put `gpuscope record` directly before that program.";
     let (what, why, advice) = match cause {
-        Unfollowed::ClearedEnvironment => ("is not recorded", "it was started without gpuscope's environment variables", inside),
-        Unfollowed::NoPreload => ("has no CPU samples, MPI calls or files", "it was started without LD_PRELOAD", inside),
-        Unfollowed::NoAccess => {
-            ("is not recorded", "it runs as another user or in a sandbox, and cannot reach the recording or gpuscope's library", inside)
+        Unfollowed::ClearedEnvironment => {
+            ("is not recorded", "it was started without gpuscope's environment variables", inside)
         }
-        Unfollowed::OtherPlatform => ("is not recorded", "it is built for 32 bits, another processor or musl", "Build it for glibc on this processor."),
-        Unfollowed::Privileged => {
-            ("is not recorded", "it is set-user-ID or set-group-ID", "Put `gpuscope record` inside it, as in: sudo gpuscope record -- ./app")
+        Unfollowed::NoPreload => {
+            ("has no CPU samples, MPI calls or files", "it was started without LD_PRELOAD", inside)
         }
+        Unfollowed::NoAccess => (
+            "is not recorded",
+            "it runs as another user or in a sandbox, and cannot reach the recording or gpuscope's library",
+            inside,
+        ),
+        Unfollowed::OtherPlatform => (
+            "is not recorded",
+            "it is built for 32 bits, another processor or musl",
+            "Build it for glibc on this processor.",
+        ),
+        Unfollowed::Privileged => (
+            "is not recorded",
+            "it is set-user-ID or set-group-ID",
+            "Put `gpuscope record` inside it, as in: sudo gpuscope record -- ./app",
+        ),
     };
-    Diagnostic::new(Warning, "not_followed", format!("The program {program} {what}, because {why}. The same goes for what it starts."))
-        .advice(advice)
+    Diagnostic::new(
+        Warning,
+        "not_followed",
+        format!("The program {program} {what}, because {why}. The same goes for what it starts."),
+    )
+    .advice(advice)
 }
 
 pub fn of_gap(gap: &Gap) -> Diagnostic {

@@ -1,4 +1,4 @@
-//! A cubin that has symbols and nothing else.
+//! A cubin that has symbols, and next to no code.
 
 use std::ffi::CStr;
 
@@ -12,7 +12,8 @@ fn pack(fields: &[(u64, usize)]) -> Vec<u8> {
     fields.iter().flat_map(|&(value, bytes)| value.to_le_bytes().into_iter().take(bytes)).collect()
 }
 
-/// With one kernel and one variable. A kernel whose name begins with `allocating` calls `malloc`.
+/// With one kernel and one variable. A kernel whose name begins with `allocating` calls `malloc`, and one whose name
+/// begins with `waiting` has a loop around an atomic operation.
 pub fn with_kernel(kernel: &CStr) -> Vec<u8> {
     let mut strings = vec![0];
     let mut name = |text: &CStr| {
@@ -47,7 +48,9 @@ pub fn with_kernel(kernel: &CStr) -> Vec<u8> {
             (entry_bytes, 8),
         ])
     };
-    let symbols_offset = 6 * HEADER_BYTES;
+    let instructions = [0x9a8, 0x947 | (-8i128 & 0xffff_ffff_ffff) << 34].map(i128::to_le_bytes);
+    let code = if kernel.to_bytes().starts_with(b"waiting") { instructions.as_flattened() } else { &[] };
+    let symbols_offset = 6 * HEADER_BYTES + code.len() as u64;
     [
         b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec(),
         // An executable for a GPU, whose five section headers follow this one.
@@ -66,8 +69,9 @@ pub fn with_kernel(kernel: &CStr) -> Vec<u8> {
         section(0, 0, 0, 0, 0, 0, 0),
         section(names[0], 3, 0, symbols_offset + symbols.len() as u64, strings.len(), 0, 0),
         section(names[1], 2, 0, symbols_offset, symbols.len(), 1, SYMBOL_BYTES),
-        section(names[2], 1, 6, 0, 0, 0, 0),
+        section(names[2], 1, 6, 6 * HEADER_BYTES, code.len(), 0, 0),
         section(names[3], 8, 3, 0, 8, 0, 0),
+        code.to_vec(),
         symbols,
         strings,
     ]

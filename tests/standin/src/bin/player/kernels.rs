@@ -64,8 +64,15 @@ impl Kernels {
         if memory == "variable" {
             return self.arguments = Some([0, 0]);
         }
-        let address = allocate(cuda, memory);
-        self.shown.push((memory.to_owned(), address));
+        self.aim_at_address(cuda, memory, allocate(cuda, memory), is_hidden);
+    }
+
+    pub fn aim_at_variable_of(&mut self, cuda: &Cuda, kernel: &CStr) {
+        self.aim_at_address(cuda, "borrowed", self.loaded[kernel].1, true);
+    }
+
+    fn aim_at_address(&mut self, cuda: &Cuda, name: &str, address: u64, is_hidden: bool) {
+        self.shown.push((name.to_owned(), address));
         let holder = is_hidden.then(|| allocate(cuda, "device"));
         // SAFETY: the device's memory is this process's, and the allocation is new.
         holder.inspect(|&holder| unsafe { *pointer(holder) = address });

@@ -13,6 +13,7 @@
 //! | `replay:COUNT`, `misinstantiate`, `module:PATH` | Launches the executable graph; an instantiation that fails; loads a cubin |
 //! | `queue:COUNT` | Launches the executable graph without waiting for it |
 //! | `target:MEMORY`, `hidden:MEMORY` | New memory for the next kernels, which are handed its address, or find it in device memory |
+//! | `borrow:NAME` | The next kernels find the address of that kernel's variable in device memory |
 //! | `run:COUNT:NAME`, `blocks:COUNT`, `form:CALL` | Launches a kernel that adds 1 to the target; its grid; the driver's call for it |
 //! | `rungraph:COUNT:NAME,NAME` | Instantiates a graph of such kernels, and launches it |
 //! | `race:COUNT:NAME,NAME` | Launches each of them from a thread of its own |
@@ -22,6 +23,7 @@
 //! | `show` | Prints the value in each memory, and how often the program's kernels have run |
 //! | `call:NAME` | A driver call that does nothing |
 //! | `touch:FILE`, `await:FILE` | Makes a file; waits until there is one |
+//! | `trace`, `trace:PATH`, `untrace`, `finalize` | A profiler inside the program starts, with that copy of CUPTI; stops and prints what it saw; detaches too |
 //! | `inject` | Loads the tool without mapping the stand-in first |
 //! | `fork` ... `join` | A child takes the steps between them, and the parent waits for it |
 //! | `sleep:MS`, `say:TEXT`, `raise:SIGNAL`, `exit:STATUS`, `_exit:STATUS` | As named |
@@ -34,6 +36,7 @@ mod cuda;
 mod graphs;
 mod kernels;
 mod loader;
+mod profiler;
 
 use std::ffi::CString;
 use std::time::Duration;
@@ -43,6 +46,7 @@ use gpuscope_nvidia::nvtx;
 use crate::cuda::{Cuda, LAUNCHED_KERNEL_NS};
 use crate::graphs::Graphs;
 use crate::kernels::Kernels;
+use crate::profiler::Profiler;
 
 const FOR_EVER_NS: i64 = 1 << 50;
 
@@ -65,6 +69,7 @@ fn main() {
     let mut started: Option<&mut Cuda> = None;
     let mut graphs = Graphs::default();
     let mut kernels = Kernels::default();
+    let mut profiler = None;
     let mut steps = std::env::args().skip(1);
     while let Some(step) = steps.next() {
         let (verb, argument) = step.split_once(':').unwrap_or((&step, ""));
@@ -78,6 +83,12 @@ fn main() {
             "push" => ranges.push(&text(argument)),
             "pop" => ranges.pop(),
             "inject" => cuda::inject_tool(),
+            "trace" => {
+                let path =
+                    if argument.is_empty() { std::env::var_os("STANDIN").unwrap() } else { argument.into() };
+                profiler.get_or_insert_with(|| Box::leak(Box::new(Profiler::new(&path)))).start()
+            }
+            "untrace" | "finalize" => profiler.as_mut().unwrap().stop(verb == "finalize"),
             "fork" if fork_and_wait() => {}
             "fork" => drop(steps.find(|step| step == "join")),
             "join" => std::process::exit(0),
@@ -123,6 +134,7 @@ fn main() {
                     "drop" => cuda.drop_records(number() as usize),
                     "hoard" => cuda.hoard_buffers(number() as usize),
                     "target" | "hidden" => kernels.aim_at(cuda, argument, verb == "hidden"),
+                    "borrow" => kernels.aim_at_variable_of(cuda, &text(argument)),
                     "busy" => kernels.keep_busy(cuda, argument),
                     "blocks" => kernels.blocks = number(),
                     "form" => kernels.form = text(argument),
