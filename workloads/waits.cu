@@ -27,7 +27,7 @@ __global__ void waits_on_acquire(int *flag) {
 }
 
 __global__ void waits_past_cache(const int *flag) {
-  while (!__ldcg(flag)) asm volatile("" ::: "memory");
+  while (!__ldcv(flag)) __nanosleep(100);
 }
 
 __global__ void waits_with_fence(int *flag) {

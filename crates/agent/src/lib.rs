@@ -41,6 +41,7 @@ static ALL_FAMILIES: &[&Family] = &[
     &host::MPI_LIBRARIES,
     &host::MPI_TOOLS,
     &host::GNU_RUNTIMES,
+    &host::LLVM_RUNTIMES,
     &host::TOOL_STARTERS,
     &sharing::COPIES_OF_CUPTI,
 ];

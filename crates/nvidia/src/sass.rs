@@ -15,7 +15,9 @@ const ZERO_REGISTER: u8 = 0xff;
 /// Above these bits is the form of the operands.
 const OPERATION_MASK: u16 = 0x1ff;
 const ADD: u16 = 0x30;
-const FMAS: [u16; 2] = [0x31, 0x35];
+const FMA: u16 = 0x31;
+/// Up to sm_90. Later GPUs add integers with it.
+const TENSOR_FMA: u16 = 0x35;
 const ADD_OF_REGISTERS: u16 = 0x230;
 
 /// Instructions in the code, however often they run.
@@ -33,13 +35,14 @@ impl std::ops::Add for Fp16Arithmetic {
     }
 }
 
-fn count(code: &[u8]) -> Fp16Arithmetic {
+fn count(code: &[u8], generation: u8) -> Fp16Arithmetic {
     let mut found = Fp16Arithmetic::default();
     for &[low, high, _result, first, second, ..] in code.as_chunks::<INSTRUCTION_BYTES>().0 {
         let opcode = u16::from_le_bytes([low, high & 0xf]);
         if first != ZERO_REGISTER && (opcode, second) != (ADD_OF_REGISTERS, ZERO_REGISTER) {
-            found.adds += u64::from(opcode & OPERATION_MASK == ADD);
-            found.fmas += u64::from(FMAS.contains(&(opcode & OPERATION_MASK)));
+            let operation = opcode & OPERATION_MASK;
+            found.adds += u64::from(operation == ADD);
+            found.fmas += u64::from(operation == FMA || operation == TENSOR_FMA && generation < 100);
         }
     }
     found
@@ -48,9 +51,13 @@ fn count(code: &[u8]) -> Fp16Arithmetic {
 /// What a search found in each kernel, and in the functions that have a section of their own.
 fn search<Found: Copy>(
     cubin: &[u8],
-    search: impl Fn(&[u8]) -> Found,
+    search: impl Fn(&[u8], u8) -> Found,
 ) -> Result<(FxHashMap<String, Found>, Vec<Found>), Error> {
-    let sections = FileHeader64::<LE>::parse(cubin).or(Err(Error::NotCubin))?.sections(LE, cubin)?;
+    const FIRST_ABI_WITH_NEW_FLAGS: u8 = 8;
+    let file = FileHeader64::<LE>::parse(cubin).or(Err(Error::NotCubin))?;
+    let flags = file.e_flags(LE).0.to_le_bytes();
+    let generation = flags[usize::from(file.e_ident.abi_version >= FIRST_ABI_WITH_NEW_FLAGS)];
+    let sections = file.sections(LE, cubin)?;
     let mut by_section = FxHashMap::default();
     // Sections that overlap could make a small file take long.
     let mut unread_bytes = cubin.len();
@@ -58,7 +65,7 @@ fn search<Found: Copy>(
         if header.sh_flags(LE).contains(elf::SHF_EXECINSTR) {
             let code = header.data(LE, cubin)?;
             unread_bytes = unread_bytes.checked_sub(code.len()).ok_or(Error::Damaged)?;
-            by_section.insert(index.0, (search(code), false));
+            by_section.insert(index.0, (search(code, generation), false));
         }
     }
     let (symbols, mut kernels) = (sections.symbols(LE, cubin, elf::SHT_SYMTAB)?, FxHashMap::default());
@@ -89,12 +96,13 @@ struct Loops {
     calls_in_loop: bool,
 }
 
-fn find_loops(code: &[u8], generation: u32) -> Loops {
+fn find_loops(code: &[u8], generation: u8) -> Loops {
     const BRANCH: u16 = 0x147;
     const CALLS: [u16; 2] = [0x143, 0x144];
     const LOADS: [u16; 2] = [0x180, 0x181];
-    /// Atomic operations that give a result, the invalidation of a cache, and a fence.
-    const OBSERVERS: [u16; 8] = [0x18a, 0x18b, 0x1a2, 0x1a3, 0x1a8, 0x1a9, 0x18f, 0x192];
+    const ATOMICS: [u16; 6] = [0x18a, 0x18b, 0x1a2, 0x1a3, 0x1a8, 0x1a9];
+    /// The invalidation of a cache, and a fence.
+    const FENCES: [u16; 2] = [0x18f, 0x192];
     // The memory orders of a plain load and of a constant one. Either may give the same value for ever.
     let weak_orders = if generation < 80 { [7, 3] } else { [0, 4] };
     let (mut found, mut last_observer, mut last_call) = (Loops::default(), None, None);
@@ -111,7 +119,10 @@ fn find_loops(code: &[u8], generation: u32) -> Loops {
             }
             call if CALLS.contains(&call) => last_call = Some(index),
             load if LOADS.contains(&load) && weak_orders.contains(&(bits >> 77 & 0xf)) => {}
-            other if LOADS.contains(&other) || OBSERVERS.contains(&other) => last_observer = Some(index),
+            atomic if ATOMICS.contains(&atomic) && bytes[2] == ZERO_REGISTER => {}
+            other if LOADS.contains(&other) || ATOMICS.contains(&other) || FENCES.contains(&other) => {
+                last_observer = Some(index)
+            }
             _ => {}
         }
     }
@@ -120,11 +131,7 @@ fn find_loops(code: &[u8], generation: u32) -> Loops {
 
 /// The kernels that have a loop which can end by what a later kernel or the host writes.
 pub fn waiting_kernels(cubin: &[u8]) -> Result<FxHashSet<String>, Error> {
-    const FIRST_ABI_WITH_NEW_FLAGS: u8 = 8;
-    let header = FileHeader64::<LE>::parse(cubin).or(Err(Error::NotCubin))?;
-    let flags = header.e_flags(LE).0.to_le_bytes();
-    let generation = flags[usize::from(header.e_ident.abi_version >= FIRST_ABI_WITH_NEW_FLAGS)];
-    let (kernels, functions) = search(cubin, |code| find_loops(code, generation.into()))?;
+    let (kernels, functions) = search(cubin, find_loops)?;
     let functions_observe = functions.iter().any(|function| function.observes);
     let waits =
         |code: &Loops| code.observes_in_loop || code.calls_in_loop && (code.observes || functions_observe);

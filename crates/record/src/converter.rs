@@ -81,7 +81,7 @@ impl Task<'_> {
 }
 
 pub struct Converter {
-    pid: u32,
+    pub pid: u32,
     /// Closing it says that the job has ended.
     job_runs: PipeWriter,
 }

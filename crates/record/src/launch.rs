@@ -214,7 +214,7 @@ pub fn record(options: &Options, tell: impl Fn(News), report: impl Fn(&Path)) ->
         relay.spawn(&mut command).map_err(|cause| CannotStart { program: program.clone(), cause }.into())
     });
     let job = started.inspect_err(|_| claim.take().map_or((), Claim::withdraw))?;
-    let Some(mut claim) = claim else { return Ok(ending_of(relay.wait(job)?)) };
+    let Some(mut claim) = claim else { return Ok(ending_of(relay.wait(job, None)?)) };
 
     if claim.is_shared && claim.command.id == 0 {
         tell(News::SharedRecording(&claim.root));
@@ -228,7 +228,7 @@ pub fn record(options: &Options, tell: impl Fn(News), report: impl Fn(&Path)) ->
         Converter::start(&Task { claim, settings: &settings, gpu_metrics_period_ns, report: &report }, relay)
     };
     let converter = start_converter(&claim, &relay);
-    let ending = ending_of(relay.wait(job)?);
+    let ending = ending_of(relay.wait(job, converter.as_ref().ok().map(|converter| converter.pid))?);
     (claim.command.end_ns, claim.command.ending) = (Some(now_ns()), Some(ending));
     claim.command.awaited_window =
         options.window.range.is_some() || now_ns() - claim.command.start_ns < options.window.delay_ns;

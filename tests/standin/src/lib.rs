@@ -61,7 +61,7 @@ exports! {
         *version = if refused_if_old() != 0 { 18 } else if is_faulty() { 130000 } else { 130001 };
         0
     }
-    fn cuptiSubscribe_v2(handle: *mut usize, callback: Callback, _: usize, params: *mut SubscriberParams) {
+    fn cuptiSubscribe_v2(handle: *mut usize, callback: Callback, value: usize, params: *mut SubscriberParams) {
         if let Ok(rival) = std::env::var("STANDIN_RIVAL") {
             (*params).other_name.copy_from(rival.as_ptr().cast(), rival.len().min((*params).other_name_size));
             return status::OTHER_SUBSCRIBER;
@@ -69,7 +69,7 @@ exports! {
         if state().subscriber.is_some() {
             return status::OTHER_SUBSCRIBER;
         }
-        (*handle, state().subscriber) = (1, Some(callback));
+        (*handle, state().subscriber) = (1, Some((callback, value)));
         0
     }
     fn cuptiUnsubscribe(_: usize) {
@@ -202,9 +202,9 @@ exports! {
         standin_callback_with(domain, id, data)
     }
     fn standin_callback_with(domain: u32, id: u32, data: *const c_void) {
-        let Some(callback) = state().callback_for(domain, id) else { return 0 };
+        let Some((callback, value)) = state().callback_for(domain, id) else { return 0 };
         graph::HOLDS_DRIVER_LOCK.set(domain == domain::RESOURCE);
-        callback(ptr::null_mut(), domain, id, data);
+        callback(ptr::without_provenance_mut(value), domain, id, data);
         graph::HOLDS_DRIVER_LOCK.set(false);
         0
     }

@@ -30,7 +30,8 @@ impl Buffer {
 
 #[derive(Default)]
 pub struct State {
-    pub subscriber: Option<Callback>,
+    /// With the value that it wants passed.
+    pub subscriber: Option<(Callback, usize)>,
     pub buffer_callbacks: Option<(BufferWanted, BufferDone)>,
     pub clock: Option<Clock>,
     pub callbacks: BTreeSet<(u32, u32)>,
@@ -74,7 +75,7 @@ impl State {
         state
     }
 
-    pub fn callback_for(&mut self, domain: u32, id: u32) -> Option<Callback> {
+    pub fn callback_for(&mut self, domain: u32, id: u32) -> Option<(Callback, usize)> {
         self.is_driver_ready |= (domain, id) == (domain::RESOURCE, callback_id::DRIVER_READY);
         self.subscriber.filter(|_| self.callbacks.contains(&(domain, id)))
     }

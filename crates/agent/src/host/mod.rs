@@ -33,7 +33,7 @@ use gpuscope_spool::{machine, totals};
 
 pub use self::energy::measure_energy;
 pub use self::mpi::{LIBRARIES as MPI_LIBRARIES, TOOLS as MPI_TOOLS};
-pub use self::openmp::{GNU_RUNTIMES, TOOL_STARTERS};
+pub use self::openmp::{GNU_RUNTIMES, LLVM_RUNTIMES, TOOL_STARTERS};
 use self::pen::{Allowance, Pen};
 use crate::linking::{self, Family};
 use crate::{guest, process};

@@ -17,6 +17,8 @@ use crate::View;
 const MAX_COLLECTIVES: usize = 900_000;
 const MAX_SENDS: usize = 4 << 20;
 const LEAST_SENDS_FOR_PROCESS: usize = 1024;
+/// So little takes no time to transfer.
+const SMALL_MESSAGE_BYTES: u64 = 64 << 10;
 
 /// The launch, the communicator and the sequence.
 type Instance = (MpiLaunch, u64, u64);
@@ -41,6 +43,8 @@ pub struct Arrivals {
     /// An instance is kept if so many of the leading bits of its hash are 0.
     thinning: u32,
     sends: FxHashMap<(MpiLaunch, u32), Sends>,
+    /// How far the clocks of two hosts may still differ.
+    clock_error_ns: i64,
 }
 
 pub fn can_receive(kind: MpiKind) -> bool {
@@ -64,7 +68,9 @@ impl Arrivals {
     pub fn of(view: &View) -> Result<Self> {
         let ranks = || view.recording.parts.iter().filter_map(|part| Some((part, part.mpi_launch?)));
         let most_sends = (MAX_SENDS / ranks().count().max(1)).max(LEAST_SENDS_FOR_PROCESS);
-        let mut arrivals = Self::default();
+        let errors_ns = view.recording.clocks.iter().filter_map(|clock| Some(clock.alignment?.error_ns));
+        let mut arrivals =
+            Self { clock_error_ns: errors_ns.max().unwrap_or(0).saturating_mul(2), ..Self::default() };
         ranks().try_for_each(|(part, launch)| arrivals.add_process(view, part, launch, most_sends))?;
         Ok(arrivals)
     }
@@ -135,6 +141,13 @@ impl Arrivals {
         let starts_ns = sends.starts_ns.get(&rank).map_or(&[][..], Vec::as_slice);
         // The first, since a later one may already be the next message.
         let first = starts_ns.get(starts_ns.partition_point(|&ns| ns < call.start_ns));
-        Some(first.filter(|&&ns| ns <= end_ns).map_or(0, |ns| ns - call.start_ns))
+        // By another host's clock, a small message can seem to be sent just after it arrived.
+        let is_small = call.bytes.is_some_and(|bytes| bytes <= SMALL_MESSAGE_BYTES);
+        let slack_ns = if is_small && duration_ns > self.clock_error_ns { self.clock_error_ns } else { 0 };
+        Some(
+            first
+                .filter(|&&ns| ns <= end_ns.saturating_add(slack_ns))
+                .map_or(0, |&ns| ns.min(end_ns) - call.start_ns),
+        )
     }
 }

@@ -40,13 +40,12 @@ fn it_takes_turns_with_the_recording() {
 #[test]
 fn its_period_is_named_and_is_not_idle_time() {
     let bench =
-        record_beside_it("", &format!("launch:3:ours trace {WORK} sleep:1000 untrace launch:3:ours"), 1);
+        record_beside_it("", &format!("launch:3:ours trace {WORK} sleep:2000 untrace launch:3:ours"), 1);
     let message = bench.table("diagnostics")[0]["message"].to_string();
     let seconds: Vec<f64> = message.split(' ').filter_map(|word| word.parse().ok()).collect();
-    assert!(seconds[0] > 0.0 && seconds[1] - seconds[0] >= 1.0, "{message}");
+    assert!(seconds[0] > 0.0 && seconds[1] - seconds[0] >= 2.0, "{message}");
     let idle_ns: i64 = bench.table("idle").iter().map(|row| row["total_ns"].as_i64().unwrap()).sum();
-    let wall_ns = bench.table("processes")[0]["duration_ns"].as_i64().unwrap();
-    assert!(idle_ns <= wall_ns - 1_000_000_000, "{idle_ns} of {wall_ns}");
+    assert!(idle_ns < 2_000_000_000, "{idle_ns}");
 }
 
 #[test]

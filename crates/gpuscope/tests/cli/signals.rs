@@ -128,7 +128,7 @@ fn the_recorder_and_the_job_stop_and_continue_together() {
         send(stopped, signal);
         wait_until(|| [recorder, job].iter().all(|&pid| field_of(pid, "State:").starts_with('T')));
         send(continued, SIGCONT);
-        wait_until(|| [recorder, job].iter().all(|&pid| !field_of(pid, "State:").starts_with('T')));
+        wait_until(|| [recorder, job].iter().all(|&pid| field_of(pid, "State:").starts_with('S')));
     }
     fs::write(bench.path("end"), "").unwrap();
     running.finish().exits(0);

@@ -26,6 +26,11 @@ const WITNESS_DELAY: Duration = Duration::from_millis(40);
 /// `timeout` signals its child and then the group. Within this long, that counts as one signal, as it mostly does in the kernel.
 const REPEAT_PERIOD: Duration = Duration::from_millis(10);
 
+fn cancel_each_other(first: c_int, second: c_int) -> bool {
+    let stops = |signal| [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU].contains(&signal);
+    first == SIGCONT && stops(second) || stops(first) && second == SIGCONT
+}
+
 /// Does what the signal does by default, but for a core dump.
 fn take_default_action(signal: c_int) {
     // SAFETY: these calls take no pointers, and no handler is installed.
@@ -86,7 +91,7 @@ impl Relay {
         self.witness
             .iter_mut()
             .filter(|_| !self.waiting.is_empty())
-            .for_each(|witness| drop(witness.take_signals(true)));
+            .for_each(|witness| drop(witness.take_signals()));
         let job = command.spawn()?.id();
         self.witness.iter_mut().for_each(|witness| witness.watch(job));
         Ok(job)
@@ -98,6 +103,8 @@ impl Relay {
         while let Some(received) = SignalSet::all().take(patience) {
             let is_about_child = received.signal == SIGCHLD && received.code > 0;
             if !is_about_child && !own.contains(&Some(received.sender)) {
+                // The kernel has done the same with the witness's signals.
+                self.waiting.retain(|(_, earlier)| !cancel_each_other(earlier.signal, received.signal));
                 self.waiting.push_back((Instant::now(), received));
             }
             patience = Some(Duration::ZERO);
@@ -106,9 +113,7 @@ impl Relay {
 
     /// Whether the group got it too.
     fn was_witnessed(&mut self, time: Instant, received: Received) -> bool {
-        let is_resumed =
-            received.signal == SIGCONT || self.waiting.iter().any(|later| later.1.signal == SIGCONT);
-        match self.witness.as_mut().map(|witness| witness.take_signals(is_resumed)) {
+        match self.witness.as_mut().map(Witness::take_signals) {
             Some(Ok(signals)) => {
                 self.witnessed.extend(signals.into_iter().map(|signal| (Instant::now(), signal)))
             }
@@ -152,14 +157,17 @@ impl Relay {
         self.witness.iter_mut().for_each(|witness| witness.note_stop(false));
     }
 
-    /// Waits for the job to end.
-    pub fn wait(&mut self, job: u32) -> io::Result<ExitStatus> {
+    /// Waits for the job to end. The converter may be stopped with the group, and so is continued whenever the job is.
+    pub fn wait(&mut self, job: u32, converter: Option<u32>) -> io::Result<ExitStatus> {
         let mut stop_signal = None;
         loop {
             self.receive(Some(Duration::ZERO));
             self.pass_on_due_signals(job);
             while let Some(status) = wait_for(job, libc::WNOHANG | libc::WUNTRACED | libc::WCONTINUED)? {
                 stop_signal = status.stopped_signal();
+                if stop_signal.is_none() {
+                    converter.inspect(|&converter| witness::signal(converter, SIGCONT));
+                }
                 if stop_signal.is_none() && !status.continued() {
                     self.witness = None;
                     return Ok(status);

@@ -35,7 +35,7 @@ fn receive(mut socket: &UnixStream) -> io::Result<[u32; 2]> {
     socket.read_exact(words.as_flattened_mut()).map(|()| words.map(u32::from_ne_bytes))
 }
 
-fn signal(pid: u32, signal: c_int) {
+pub fn signal(pid: u32, signal: c_int) {
     Received { signal, code: libc::SI_USER, sender: 0, value: 0 }.send_to(pid);
 }
 
@@ -73,9 +73,10 @@ impl Witness {
         let _ = send(&self.socket, [NOTE_STOP, is_following_job.into()]);
     }
 
-    /// Those since it was last asked. `is_resumed` means that it may have been stopped with the group, and not continued.
-    pub fn take_signals(&mut self, is_resumed: bool) -> io::Result<Vec<Received>> {
-        if is_resumed {
+    /// Those since it was last asked.
+    pub fn take_signals(&mut self) -> io::Result<Vec<Received>> {
+        // It may have been stopped with the group, and not continued. A needless SIGCONT would discard a pending SIGTSTP.
+        if is_stopped(self.pid()) {
             signal(self.pid(), SIGCONT);
         }
         send(&self.socket, [TAKE_SIGNALS, 0])?;
@@ -100,14 +101,12 @@ impl Drop for Witness {
     }
 }
 
-/// The letter for a process's state in `/proc`.
-fn state_of(pid: u32) -> Option<u8> {
-    let status = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    status.rsplit(|&byte| byte == b')').next()?.get(1).copied()
+fn is_stopped(pid: u32) -> bool {
+    let status = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    status.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
 }
 
 fn match_stops(recorder: u32, job: u32, is_following_job: bool) {
-    let is_stopped = |pid| state_of(pid) == Some(b'T');
     if !is_stopped(recorder) || is_stopped(job) {
         return;
     }

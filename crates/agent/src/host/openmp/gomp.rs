@@ -76,15 +76,26 @@ fn recognize(object: &Object) -> Option<[usize; 2]> {
     Some([object.symbol("omp_get_thread_num")?, object.symbol("omp_get_num_threads")?])
 }
 
+/// Hooks for the entry points that start a region, without and with task reductions, and then any others.
+macro_rules! region_hooks {
+    ($plain:ident $plain_data:tt, $reducing:ident $reducing_data:tt, $($others:tt)*) => {
+        hooks! {
+            $plain $plain_data => "GOMP_parallel", "GOMP_parallel_sections", "GOMP_parallel_loop_static",
+                "GOMP_parallel_loop_dynamic", "GOMP_parallel_loop_guided", "GOMP_parallel_loop_runtime",
+                "GOMP_parallel_loop_nonmonotonic_dynamic", "GOMP_parallel_loop_nonmonotonic_guided",
+                "GOMP_parallel_loop_nonmonotonic_runtime", "GOMP_parallel_loop_maybe_nonmonotonic_runtime";
+            $reducing $reducing_data => "GOMP_parallel_reductions";
+            $($others)*
+        }
+    };
+}
+pub(super) use region_hooks;
+
 pub static GNU_RUNTIMES: Family = Family {
     recognize,
     optional_prefix: "",
-    hooks: &[hooks! {
-        parallel(false) => "GOMP_parallel", "GOMP_parallel_sections", "GOMP_parallel_loop_static",
-            "GOMP_parallel_loop_dynamic", "GOMP_parallel_loop_guided", "GOMP_parallel_loop_runtime",
-            "GOMP_parallel_loop_nonmonotonic_dynamic", "GOMP_parallel_loop_nonmonotonic_guided",
-            "GOMP_parallel_loop_nonmonotonic_runtime", "GOMP_parallel_loop_maybe_nonmonotonic_runtime";
-        parallel(true) => "GOMP_parallel_reductions";
+    hooks: &[region_hooks! {
+        parallel(false), parallel(true),
         barrier(()) => "GOMP_barrier", "GOMP_barrier_cancel", "GOMP_loop_end", "GOMP_loop_end_cancel", "GOMP_sections_end",
             "GOMP_sections_end_cancel", "GOMP_single_copy_start", "GOMP_single_copy_end";
     }],

@@ -10,7 +10,7 @@ use gpuscope_spool::totals::{Key, Slot, calls, thread};
 use rustc_hash::FxHashMap;
 
 pub use self::gomp::GNU_RUNTIMES;
-pub use self::ompt::TOOL_STARTERS;
+pub use self::ompt::{LLVM_RUNTIMES, TOOL_STARTERS};
 use super::threads::{self, Thread};
 use crate::{clock, linking};
 
@@ -41,6 +41,8 @@ pub struct State {
     worked_ns: Cell<i64>,
     /// With LLVM's runtime, how many barriers it is in.
     barriers: Cell<u32>,
+    /// The function of the region that GCC's code is starting on LLVM's runtime.
+    outlined: Cell<Option<usize>>,
 }
 
 fn current() -> Option<&'static Thread> {

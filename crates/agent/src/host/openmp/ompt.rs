@@ -21,7 +21,9 @@ fn site_in(data: &Data) -> Option<u32> {
 
 extern "C" fn parallel_begin(_: usize, _: usize, region: Data, _: c_uint, _: c_int, return_address: usize) {
     guest::enter(|| {
-        let site = super::begin_region(super::current()?, return_address.saturating_sub(1), || ());
+        let thread = super::current()?;
+        let address = thread.openmp.outlined.take().unwrap_or(return_address.saturating_sub(1));
+        let site = super::begin_region(thread, address, || ());
         region.map(|region| *region = site.unwrap_or(0).into())
     });
 }
@@ -123,4 +125,18 @@ pub static TOOL_STARTERS: Family = Family {
     recognize: |_| Some([0; 2]),
     optional_prefix: "",
     hooks: &[hooks! { start_tool(()) => "ompt_start_tool"; }],
+};
+
+/// GCC's code may jump to the runtime, so that the return address names the wrong function.
+unsafe extern "C-unwind" fn note_outlined(binding: &Binding<()>, call: Call) -> usize {
+    let arguments @ [outlined, ..] = call.arguments();
+    guest::enter(|| super::current().map(|thread| thread.openmp.outlined.set(Some(outlined))));
+    // SAFETY: the arguments are the program's.
+    unsafe { linking::call_with_all(binding.real, &arguments) }
+}
+
+pub static LLVM_RUNTIMES: Family = Family {
+    recognize: |object| object.symbol("__kmpc_fork_call").map(|_| [0; 2]),
+    optional_prefix: "",
+    hooks: &[super::gomp::region_hooks!(note_outlined(()), note_outlined(()),)],
 };

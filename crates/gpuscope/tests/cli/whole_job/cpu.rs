@@ -90,8 +90,9 @@ fn a_stripped_program_has_addresses_unless_its_debug_file_is_beside_it() {
 #[test]
 fn a_program_that_was_rebuilt_lends_no_names() {
     let Some(bench) = Bench::built(&[BUILD]) else { return };
-    // The recorder is killed, so the spool is converted only afterwards.
-    bench.sh("$record -- sh -c 'kill -9 $PPID; ./stacks; echo >> stacks'").unwrap();
+    // The converter, which is the recorder's third child, is killed. So the spool is converted only afterwards.
+    let kill = "until set -- $(cat /proc/$PPID/task/$PPID/children) && [ $3 ]; do :; done; kill -9 $3";
+    bench.sh(&format!("$record -- sh -c '{kill}; ./stacks; echo >> stacks'")).unwrap();
     run(&mut bench.gpuscope("report run")).exits(0);
     assert_eq!(bench.table("functions")[0]["function"], "[stacks]");
     assert!(
