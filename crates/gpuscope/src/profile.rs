@@ -110,7 +110,7 @@ pub struct ProfileArguments {
     #[arg(long, help_heading = "Measuring")]
     warm_caches: bool,
 
-    /// How long to wait for the GPU to become idle before a launch is let pass
+    /// How long to wait for an idle GPU, or for a kernel that may wait for later work, before that launch is left unprofiled
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_positive_duration_ns, help_heading = "Measuring")]
     patience: i64,
 
