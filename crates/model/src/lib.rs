@@ -15,6 +15,7 @@ pub mod names;
 pub mod openmp;
 pub mod ranks;
 pub mod resources;
+pub mod secrets;
 pub mod shell;
 pub mod stack_tree;
 pub mod units;

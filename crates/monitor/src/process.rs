@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::time::{Duration, Instant};
 use std::{fs, ptr};
 
-use gpuscope_model::launcher;
+use gpuscope_model::{launcher, secrets};
 
 use crate::host::{labelled, proc_path, proc_text};
 use crate::{Missing, Reading};
@@ -14,7 +14,6 @@ use crate::{Missing, Reading};
 /// The kernel gives the first PID namespace this number.
 const HOST_NAMESPACE: &str = "pid:[4026531836]";
 const GPU_FILES: [&str; 4] = ["/dev/nvidia", "/dev/dxg", "/dev/kfd", "/dev/dri/"];
-const MAX_COMMAND_BYTES: u64 = 4096;
 /// Programs rename themselves. Reading a name takes the lock on their memory map.
 const NAME_LIFE: Duration = Duration::from_secs(30);
 
@@ -57,6 +56,7 @@ pub struct Owner {
     pub user: String,
     /// The first word of the command.
     pub program: String,
+    /// With its secrets masked.
     pub command: String,
     /// Another user's environment cannot be read.
     pub rank: Reading<Option<u32>>,
@@ -145,10 +145,9 @@ fn job_in_cgroup(cgroups: &str) -> Option<String> {
 fn identify(pid: u32, stat: &Stat) -> Option<Owner> {
     let mut arguments = Vec::new();
     let file = fs::File::open(proc_path(format!("{pid}/cmdline"))).ok()?;
-    file.take(MAX_COMMAND_BYTES).read_to_end(&mut arguments).ok()?;
-    let arguments = String::from_utf8_lossy(&arguments);
-    let arguments =
-        Some(arguments.trim_end_matches('\0')).filter(|all| !all.is_empty()).unwrap_or(&stat.name);
+    file.take(secrets::SCANNED_COMMAND_LINE_BYTES as u64).read_to_end(&mut arguments).ok()?;
+    let arguments = secrets::command_line(&arguments);
+    let arguments = if arguments.is_empty() { &stat.name } else { &arguments };
     let environment = proc_text(format!("{pid}/environ"));
     let variable = |name: &str| {
         let mut pairs = environment.as_deref()?.split('\0');

@@ -3,11 +3,9 @@
 use std::fs;
 use std::sync::OnceLock;
 
-use gpuscope_model::launcher;
+use gpuscope_model::{launcher, secrets};
 
 use crate::event::ProcessStart;
-
-const MAX_COMMAND_LINE_BYTES: usize = 4096;
 
 /// Equal for two processes exactly when their pids mean the same thing.
 pub fn identity() -> String {
@@ -49,8 +47,7 @@ pub fn cpu_model() -> [u8; 48] {
 /// A process of this machine, as of now. `process` is its pid or `self`, and `variable` looks up its environment.
 pub fn describe(process: &str, pid: u32, variable: impl Fn(&str) -> Option<String>) -> ProcessStart {
     let placement = launcher::placement(&variable);
-    let mut arguments = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
-    arguments.truncate(MAX_COMMAND_LINE_BYTES);
+    let arguments = fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
     ProcessStart {
         time_ns: crate::clock::now_ns(),
         host: host_name(),
@@ -58,7 +55,7 @@ pub fn describe(process: &str, pid: u32, variable: impl Fn(&str) -> Option<Strin
         pid,
         rank: placement.as_ref().map(|placement| placement.rank),
         rank_count: placement.and_then(|placement| placement.rank_count),
-        command_line: String::from_utf8_lossy(&arguments).replace('\0', " ").trim_end().to_owned(),
+        command_line: secrets::command_line(&arguments).replace('\0', " ").trim_end().to_owned(),
         visible_devices: variable("CUDA_VISIBLE_DEVICES"),
     }
 }

@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
 
+use gpuscope_model::secrets;
+
 const MAX_SOURCE_BYTES: u64 = 32 << 20;
 const MAX_LINE_CHARACTERS: usize = 400;
 
-/// The lines as they are now, since the recording may be read elsewhere.
+/// The lines as they are now, since the recording may be read elsewhere. Their secrets are masked.
 pub fn read_lines<'a>(places: impl Iterator<Item = (&'a str, u32)>) -> Vec<(String, u32, String)> {
     let mut by_file: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
     places.for_each(|(file, line)| by_file.entry(file).or_default().push(line));
@@ -22,7 +24,7 @@ pub fn read_lines<'a>(places: impl Iterator<Item = (&'a str, u32)>) -> Vec<(Stri
         for (line, number) in
             String::from_utf8_lossy(&bytes).lines().zip(1..).filter(|(_, number)| numbers.contains(number))
         {
-            found.push((path.to_owned(), number, line.chars().take(MAX_LINE_CHARACTERS).collect()));
+            found.push((path.to_owned(), number, secrets::mask_source(line).chars().take(MAX_LINE_CHARACTERS).collect()));
         }
     }
     found

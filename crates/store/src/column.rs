@@ -1,6 +1,7 @@
 //! Moves one field of a row type to and from one Parquet column.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::collections::hash_map::Entry;
 
 use gpuscope_model::diagnostic::Severity;
@@ -138,21 +139,34 @@ impl Cell for Text {
     }
 }
 
-/// By where the text lies in the rows being written, so that a long name is not copied for each row.
-type StoredTexts = FxHashMap<(*const u8, usize), ByteArray>;
+/// Takes the secrets out of a text. It applies on reading too, since an older gpuscope may have written the file.
+pub type Mask = fn(&str) -> Cow<str>;
 
-fn store_text(text: &str, known: &mut StoredTexts) -> ByteArray {
-    known.entry((text.as_ptr(), text.len())).or_insert_with(|| text.into()).clone()
+/// The texts of one column chunk by where their bytes lie, so that each is masked and copied once.
+pub struct Known<T> {
+    texts: FxHashMap<(*const u8, usize), T>,
+    mask: Mask,
 }
 
-/// The texts of one column chunk, by where their bytes lie. Rows with one dictionary entry point to one place.
-/// The bytes are kept, so that no other text can come to lie there.
-type Texts = FxHashMap<(*const u8, usize), (ByteArray, Text)>;
+impl<T> Known<T> {
+    fn new(mask: Option<Mask>) -> Self {
+        Self { texts: FxHashMap::default(), mask: mask.unwrap_or(|text| text.into()) }
+    }
+}
 
-fn load_text(stored: &ByteArray, texts: &mut Texts) -> Option<Text> {
+type StoredTexts = Known<ByteArray>;
+
+fn store_text(text: &str, Known { texts, mask }: &mut StoredTexts) -> ByteArray {
+    texts.entry((text.as_ptr(), text.len())).or_insert_with(|| (*mask(text)).into()).clone()
+}
+
+/// Rows with one dictionary entry point to one place. The bytes are kept, so that no other text can come to lie there.
+type Texts = Known<(ByteArray, Text)>;
+
+fn load_text(stored: &ByteArray, Known { texts, mask }: &mut Texts) -> Option<Text> {
     Some(match texts.entry((stored.data().as_ptr(), stored.len())) {
         Entry::Occupied(known) => known.get().1.clone(),
-        Entry::Vacant(place) => place.insert((stored.clone(), stored.as_utf8().ok()?.into())).1.clone(),
+        Entry::Vacant(place) => place.insert((stored.clone(), mask(stored.as_utf8().ok()?).into())).1.clone(),
     })
 }
 
@@ -175,16 +189,18 @@ pub trait Column<Row>: Send + Sync {
 
 pub struct Field<Get, GetMut> {
     name: &'static str,
+    mask: Option<Mask>,
     get: Get,
     get_mut: GetMut,
 }
 
 pub fn field<Row, T: Cell>(
     name: &'static str,
+    mask: Option<Mask>,
     get: impl Fn(&Row) -> &T + Send + Sync + 'static,
     get_mut: impl Fn(&mut Row) -> &mut T + Send + Sync + 'static,
 ) -> Box<dyn Column<Row>> {
-    Box::new(Field { name, get, get_mut })
+    Box::new(Field { name, mask, get, get_mut })
 }
 
 impl<Row, T, Get, GetMut> Column<Row> for Field<Get, GetMut>
@@ -211,7 +227,7 @@ where
 
     fn write(&self, rows: &[Row], writer: &mut SerializedColumnWriter) -> Result<()> {
         let (mut values, mut present) = (Vec::with_capacity(rows.len()), Vec::with_capacity(rows.len()));
-        let mut stored_texts = StoredTexts::default();
+        let mut stored_texts = StoredTexts::new(self.mask);
         for row in rows {
             let value = (self.get)(row).store(&mut stored_texts);
             present.push(i16::from(value.is_some()));
@@ -226,7 +242,7 @@ where
         position: usize,
         clock_offset_ns: i64,
     ) -> Result<Fill<'_, Row>> {
-        let mut texts = Texts::default();
+        let mut texts = Texts::new(self.mask);
         let offset_ns = offset_of(self.name, clock_offset_ns);
         if offset_ns != 0 {
             let chunk = Int64Type::get_column_reader(group.get_column_reader(position)?);

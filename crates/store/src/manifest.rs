@@ -7,8 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use gpuscope_model::resources::{Ending, ProcessId};
+use gpuscope_model::secrets;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use tempfile::NamedTempFile;
 
 use crate::error::{AtPath, Error, Result};
@@ -82,6 +83,8 @@ pub struct Command {
     /// The recorder's rank, or 0.
     pub id: u32,
     pub rank_count: Option<u32>,
+    /// Masked in the file, and in a [`crate::Recording`].
+    #[serde(serialize_with = "serialize_masked")]
     pub arguments: Vec<String>,
     pub host: String,
     /// Tells whether the pids below can be looked up from here.
@@ -102,6 +105,10 @@ pub struct Command {
     /// Whether its recorder was still at work when the recording was opened; `None` if unknown.
     #[serde(skip)]
     pub is_running: Option<bool>,
+}
+
+fn serialize_masked<S: Serializer>(arguments: &[String], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    secrets::mask_arguments(arguments).serialize(serializer)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

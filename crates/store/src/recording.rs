@@ -10,6 +10,7 @@ use gpuscope_model::gpu_metrics::Sampling;
 use gpuscope_model::host::Usage;
 use gpuscope_model::mpi::{MpiCall, MpiTotal};
 use gpuscope_model::resources::{Process, ProcessId};
+use gpuscope_model::secrets;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
@@ -177,6 +178,7 @@ impl Recording {
         parts.sort_by_key(|part| (part.process.rank, part.process.start_ns, part.id));
         let (meters, parts) = parts.into_iter().partition(Part::is_meter);
         let mut recording = Self { commands, meters, scratch, ..Self::of(root, manifest, parts) };
+        recording.mask_commands();
         if !recording.is_imported() {
             recording.number_launches();
             recording.align_clocks()?;
@@ -208,6 +210,23 @@ impl Recording {
             recording.number_launches();
         }
         Ok(recording)
+    }
+
+    /// An older gpuscope stored the arguments as they were. Only they tell where a secret with spaces ends in the
+    /// command line of a process.
+    fn mask_commands(&mut self) {
+        let mut remainders = BTreeSet::new();
+        for Command { arguments, .. } in &mut self.commands {
+            remainders.extend(secrets::remainders(arguments));
+            *arguments = secrets::mask_arguments(arguments);
+        }
+        // The longest first, since one may start with another.
+        for (remainder, mask) in remainders.iter().rev() {
+            let parts = self.parts.iter_mut().chain(&mut self.meters);
+            for line in parts.filter_map(|part| part.process.command_line.as_mut()) {
+                *line = line.replace(remainder, mask).into();
+            }
+        }
     }
 
     fn number_launches(&mut self) {
@@ -265,6 +284,7 @@ impl Recording {
         self.commands.iter().any(|command| command.imported_from.is_some())
     }
 
+    /// As they are stored, so not to be shown.
     pub fn read_commands(root: &Path) -> Result<Vec<Command>> {
         let files = manifest::numbered_entries(&root.join(COMMANDS_FOLDER), ".json")?;
         files.iter().map(|(_, path)| manifest::read_json(path)).collect()

@@ -13,9 +13,10 @@ use gpuscope_model::measures::{Metric, PcSample, Reading, SourceLine};
 use gpuscope_model::mpi::{MessageTotal, MpiCall, MpiTotal};
 use gpuscope_model::openmp::{RegionTotal, RegionWork};
 use gpuscope_model::resources::{Context, Device, Process, Stream};
+use gpuscope_model::secrets::{mask, mask_source};
 use gpuscope_model::windows::Window;
 
-use crate::column::{Column, field};
+use crate::column::{Column, Mask, field};
 
 pub trait Table: Clone + Default + Send + Sync + 'static {
     const NAME: &'static str;
@@ -27,9 +28,10 @@ pub trait Table: Clone + Default + Send + Sync + 'static {
     fn order_key(&self) -> i64;
 }
 
+/// `=> mask` marks a column whose texts a user or a program chose freely, so that they may hold secrets.
 macro_rules! columns {
-    ($row:ty: $($name:literal = $($path:ident).+ $([$index:literal])?),* $(,)?) => {
-        vec![$(field($name, |row: &$row| &row.$($path).+$([$index])?, |row| &mut row.$($path).+$([$index])?)),*]
+    ($row:ty: $($name:literal = $($path:ident).+ $([$index:literal])? $(=> $mask:ident)?),* $(,)?) => {
+        vec![$(field($name, None$(.or(Some($mask as Mask)))?, |row: &$row| &row.$($path).+$([$index])?, |row| &mut row.$($path).+$([$index])?)),*]
     };
 }
 
@@ -89,7 +91,7 @@ tables! {
 
     GraphNode = "graph_nodes", by |row| row.graph.into(), columns!(GraphNode:
         "graph" = graph, "node" = node, "graph_node" = graph_node, "kind" = kind, "parent" = parent, "name" = name,
-        "range" = range);
+        "range" = range => mask);
 
     GraphEdge = "graph_edges", by |row| row.graph.into(), columns!(GraphEdge:
         "graph" = graph, "from_node" = from_node, "to_node" = to_node, "programmatic" = programmatic);
@@ -106,14 +108,15 @@ tables! {
 
     Range = "ranges", by |row| row.start_ns, columns!(Range:
         "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "kind" = kind,
-        "domain" = domain, "name" = name);
+        "domain" = domain => mask, "name" = name => mask);
 
     Collective = "collectives", by |row| row.work.start_ns.unwrap_or(i64::MAX), work_and!(Collective:
         "name_id" = name_id, "operation" = operation, "data_type" = data_type, "in_bytes" = in_bytes,
         "out_bytes" = out_bytes, "group_size" = group_size);
 
     Scope = "scopes", by |row| row.start_ns, columns!(Scope:
-        "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "kind" = kind, "name" = name);
+        "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "kind" = kind,
+        "name" = name => mask);
 
     MpiCall = "mpi_calls", by |row| row.start_ns, columns!(MpiCall:
         "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "name" = name, "bytes" = bytes,
@@ -134,11 +137,11 @@ tables! {
         "site" = site, "thread_number" = thread_number, "count" = count, "work_ns" = work_ns);
 
     IoCall = "io_calls", by |row| row.start_ns, columns!(IoCall:
-        "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "path" = path,
+        "start_ns" = start_ns, "duration_ns" = duration_ns, "thread" = thread, "path" = path => mask,
         "operation" = operation, "bytes" = bytes);
 
     FileTotal = "file_totals", by |_| 0, columns!(FileTotal:
-        "path" = path, "reads" = reads, "read_bytes" = read_bytes, "read_ns" = read_ns, "writes" = writes,
+        "path" = path => mask, "reads" = reads, "read_bytes" = read_bytes, "read_ns" = read_ns, "writes" = writes,
         "written_bytes" = written_bytes, "write_ns" = write_ns, "small_writes" = small_writes,
         "small_written_bytes" = small_written_bytes, "small_write_ns" = small_write_ns, "syncs" = syncs,
         "sync_ns" = sync_ns);
@@ -150,7 +153,7 @@ tables! {
         "openmp_ns" = openmp_ns, "untraced_mpi_calls" = untraced_mpi_calls, "untraced_io_calls" = untraced_io_calls);
 
     Thread = "threads", by |row| row.thread.into(), columns!(Thread:
-        "thread" = thread, "name" = name, "cpu_ns" = cpu_ns, "queued_ns" = queued_ns, "cores" = cores);
+        "thread" = thread, "name" = name => mask, "cpu_ns" = cpu_ns, "queued_ns" = queued_ns, "cores" = cores);
 
     EnergySource = "energy_sources", by |row| row.source.into(), columns!(EnergySource:
         "source" = source, "kind" = kind, "id" = id, "name" = name, "problem" = problem);
@@ -176,22 +179,22 @@ tables! {
         "start_ns" = start_ns, "thread" = thread, "frame" = frame);
 
     Frame = "frames", by |row| row.frame.into(), columns!(Frame:
-        "frame" = frame, "caller" = caller, "function" = function, "module" = module, "file" = file, "line" = line,
-        "group" = group, "kind" = kind);
+        "frame" = frame, "caller" = caller, "function" = function, "module" = module, "file" = file => mask,
+        "line" = line, "group" = group, "kind" = kind);
 
     Metric = "metrics", by |row| row.launch.into(), columns!(Metric:
         "launch" = launch, "name_id" = name_id, "device" = device, "section" = section, "metric" = metric,
-        "value" = value, "text" = text, "unit" = unit, "merged_launches" = merged_launches);
+        "value" = value, "text" = text => mask, "unit" = unit, "merged_launches" = merged_launches);
 
     PcSample = "pc_samples", by |row| row.name_id.into(), columns!(PcSample:
-        "name_id" = name_id, "device" = device, "function" = function, "offset" = offset, "file" = file,
+        "name_id" = name_id, "device" = device, "function" = function, "offset" = offset, "file" = file => mask,
         "line" = line, "stall" = stall, "samples" = samples);
 
     SourceLine = "source_lines", by |row| row.line.into(), columns!(SourceLine:
-        "file" = file, "line" = line, "text" = text);
+        "file" = file => mask, "line" = line, "text" = text => mask_source);
 
     Reading = "readings", by |row| row.start_ns, columns!(Reading:
-        "start_ns" = start_ns, "name" = name, "value" = value);
+        "start_ns" = start_ns, "name" = name => mask, "value" = value);
 
     Wait = "waits", by |row| row.start_ns, columns!(Wait:
         "start_ns" = start_ns, "duration_ns" = duration_ns, "kind" = kind, "context" = context,
@@ -202,10 +205,10 @@ tables! {
         "device" = device, "correlation" = correlation);
 
     Process = "processes", by |_| 0, columns!(Process:
-        "host" = host, "pid" = pid, "rank" = rank, "rank_count" = rank_count, "command_line" = command_line,
-        "start_ns" = start_ns, "last_seen_ns" = last_seen_ns, "exit_status" = exit_status,
-        "visible_devices" = visible_devices, "cupti_version" = cupti_version, "cupti_path" = cupti_path,
-        "host_only" = host_only);
+        "host" = host, "pid" = pid, "rank" = rank, "rank_count" = rank_count,
+        "command_line" = command_line => mask, "start_ns" = start_ns, "last_seen_ns" = last_seen_ns,
+        "exit_status" = exit_status, "visible_devices" = visible_devices, "cupti_version" = cupti_version,
+        "cupti_path" = cupti_path, "host_only" = host_only);
 
     Device = "devices", by |row| row.device.into(), columns!(Device:
         "device" = device, "name" = name, "uuid" = uuid, "compute_major" = compute_major,
@@ -224,7 +227,7 @@ tables! {
     Window = "windows", by |row| row.start_ns, columns!(Window: "start_ns" = start_ns, "end_ns" = end_ns);
 
     Diagnostic = "diagnostics", by |_| 0, columns!(Diagnostic:
-        "severity" = severity, "code" = code, "message" = message, "advice" = advice, "count" = count);
+        "severity" = severity, "code" = code, "message" = message => mask, "advice" = advice => mask, "count" = count);
 }
 
 /// The `kernels` table with only the columns that a summary of times needs, for recordings that are not kept.
