@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gpuscope_scratch::{Access, Draft};
 use gpuscope_spool::machine;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
@@ -102,10 +103,10 @@ impl Ticket {
     pub(crate) fn save(&mut self, folder: &Path) -> io::Result<PathBuf> {
         self.hub_pid = std::process::id();
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        draft.write_all(&postcard::to_extend(self, HEADER.to_vec()).map_err(io::Error::other)?)?;
         let path = folder.join(format!("{}-{}.{EXTENSION}", self.host.replace('/', "_"), self.near.port()));
-        draft.persist(&path)?;
+        let mut draft = Draft::new(&path, Some(&Access::PRIVATE))?;
+        draft.write_all(&postcard::to_extend(self, HEADER.to_vec()).map_err(io::Error::other)?)?;
+        draft.commit()?;
         Ok(path)
     }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use gpuscope_formats::import::{self, Wanted};
+use gpuscope_scratch::Scratch;
 use gpuscope_store::Recording;
 use gpuscope_store::manifest::Manifest;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -28,7 +29,7 @@ pub fn open(inputs: &[PathBuf], wanted: Wanted) -> anyhow::Result<Recording> {
     match inputs {
         [root] if Manifest::is_at(root) => gpuscope_record::open(root),
         _ => {
-            let scratch = tempfile::TempDir::with_prefix("gpuscope-")?;
+            let scratch = Scratch::folder()?;
             convert(inputs, scratch.path(), wanted)?;
             Ok(Recording::open_temporary(scratch)?)
         }

@@ -1,11 +1,10 @@
 //! The file that `-o` names. It appears whole or not at all.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use gpuscope_scratch::Draft;
 
 fn write_file<Written>(
     path: &Path,
@@ -19,20 +18,17 @@ fn write_file<Written>(
     if path.metadata().is_ok_and(|found| !found.is_file()) {
         return write(&mut BufWriter::new(File::create(path).map_err(failed)?));
     }
-    let folder = std::path::absolute(path)?.parent().context(format!("{flag} names no file"))?.to_owned();
-    let mut naming = tempfile::Builder::new();
-    let draft = naming.prefix(".gpuscope-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
-    let draft = draft.map_err(|cause| {
+    let mut draft = Draft::in_place_of(path).map_err(|cause| {
         failed(if cause.kind() == io::ErrorKind::NotFound {
             io::Error::other("its folder does not exist")
         } else {
             cause.kind().into()
         })
     })?;
-    let written = write(&mut BufWriter::new(draft.as_file()))
+    let written = write(&mut BufWriter::new(&mut draft))
         .map_err(|error| error.downcast().map_or_else(|other| other, failed))?;
-    let kept = if replace { draft.persist(path) } else { draft.persist_noclobber(path) };
-    kept.map(|_| written).map_err(|failure| failed(failure.error))
+    let kept = if replace { draft.commit() } else { draft.commit_new() };
+    kept.map(|_| written).map_err(failed)
 }
 
 pub struct Output<'a> {

@@ -5,10 +5,10 @@ use std::{fs, io, thread};
 
 use gpuscope_model::diagnostic::{Diagnostic, Severity};
 use gpuscope_model::resources::ProcessId;
+use gpuscope_scratch::Scratch;
 use gpuscope_spool::machine;
 use gpuscope_store::Recording;
 use gpuscope_store::manifest::{self, Manifest, SPOOL_FOLDER};
-use tempfile::TempDir;
 
 use crate::convert::{self, Conversion};
 
@@ -28,7 +28,7 @@ impl Leftover<'_> {
     }
 
     /// Converts into the recording if the process is over and there is room, else into a scratch folder.
-    fn convert(&self, scratch: &mut Option<TempDir>, is_owned: bool) -> anyhow::Result<()> {
+    fn convert(&self, scratch: &mut Option<Scratch>, is_owned: bool) -> anyhow::Result<()> {
         let mut conversion = Conversion::start(self.spool, self.root, self.command, self.id)?;
         let (is_running, status) = (conversion.is_running(), conversion.status()?);
         let is_silent = crate::now_ns().saturating_sub(status.seen_ns) > SILENCE_NS;
@@ -47,7 +47,7 @@ impl Leftover<'_> {
         }
         let scratch = match scratch {
             Some(scratch) => scratch,
-            None => scratch.insert(TempDir::with_prefix("gpuscope-")?),
+            None => scratch.insert(Scratch::folder()?),
         };
         Conversion::start(self.spool, scratch.path(), self.command, self.id)?.finish(is_running == Some(true))
     }

@@ -6,19 +6,20 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use gpuscope_scratch::{Access, Scratch, uninterrupted};
+
 use crate::error::{AtPath, Error, Result};
-use crate::manifest::{
-    self, COMMANDS_FOLDER, Command, INDEX_FOLDER, MANIFEST_FILE, Manifest, SPOOL_FOLDER, SUMMARIES_FOLDER,
-    command_path,
-};
+use crate::manifest::{self, COMMANDS_FOLDER, Command, MANIFEST_FILE, Manifest, SPOOL_FOLDER, command_path};
+use crate::replace::{holds_replaceable, refuse_if_in_use, remove_recording};
 
 /// A folder, because `mkdir` is atomic on every shared file system and file locks are not.
-const LOCK_FOLDER: &str = ".lock";
-const DRAFT_PREFIX: &str = ".gpuscope-draft-";
+pub(crate) const LOCK_FOLDER: &str = ".lock";
+pub(crate) const DRAFT_PREFIX: &str = ".gpuscope-draft-";
 /// A lock that has not changed hands for this long was left by a killed recorder.
 const STALE_LOCK: Duration = Duration::from_secs(10);
 /// Holds an empty file for each rank that is done, and the mark of the one that reports.
-const DONE_FOLDER: &str = "done";
+pub(crate) const DONE_FOLDER: &str = "done";
+pub(crate) const REPORTED_FILE: &str = "reported";
 /// Blanks kept after a command's JSON, so that its ending can be written when the disk is full.
 const ROOM_FOR_ENDING_BYTES: usize = 128;
 
@@ -62,46 +63,7 @@ pub struct Claim {
     command_file: File,
     /// Whether other ranks write to the recording too.
     pub is_shared: bool,
-}
-
-/// Removes only what gpuscope makes, so a user's files in the folder stay.
-fn remove_recording(root: &Path) -> Result<()> {
-    for folder in [root.join(SPOOL_FOLDER), root.join(COMMANDS_FOLDER).join(DONE_FOLDER)] {
-        match fs::remove_dir_all(&folder) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => return Err(cause).at(&folder),
-            _ => {}
-        }
-    }
-    let tables = crate::schema().into_iter().map(|(table, _)| (table, ".parquet"));
-    for (name, suffix) in [(INDEX_FOLDER, ".json"), (SUMMARIES_FOLDER, ".bin")]
-        .into_iter()
-        .chain(tables)
-        .chain([(COMMANDS_FOLDER, ".json")])
-    {
-        for (_, path) in manifest::numbered_entries(&root.join(name), suffix)? {
-            fs::remove_file(&path).at(&path)?;
-        }
-        let _ = fs::remove_dir(root.join(name));
-    }
-    Ok(())
-}
-
-/// False for a folder that is empty or not there, and an error for one that must be left alone.
-fn holds_replaceable(root: &Path, replace: bool) -> Result<bool> {
-    let is_ours = |name: &str| name == LOCK_FOLDER || name.starts_with(DRAFT_PREFIX);
-    let is_empty =
-        |entries: fs::ReadDir| entries.flatten().all(|entry| is_ours(&entry.file_name().to_string_lossy()));
-    if !root.exists() || fs::read_dir(root).is_ok_and(is_empty) {
-        return Ok(false);
-    }
-    match Manifest::read(root) {
-        Err(Error::Damaged { .. }) if !root.join(COMMANDS_FOLDER).is_dir() => {
-            Err(Error::Foreign(root.to_owned()))
-        }
-        Ok(_) | Err(Error::TooNew { .. } | Error::Damaged { .. }) if replace => Ok(true),
-        Ok(_) | Err(Error::TooNew { .. } | Error::Damaged { .. }) => Err(Error::Taken(root.to_owned())),
-        Err(_) => Err(Error::Foreign(root.to_owned())),
-    }
+    has_made_root: bool,
 }
 
 /// Makes a recording of a folder in which parts have been written.
@@ -109,7 +71,7 @@ pub fn complete(root: &Path, start_ns: i64, commands: &[Command]) -> Result<()> 
     for command in commands {
         manifest::write_atomically(&command_path(root, command.id), &manifest::to_json(command))?;
     }
-    manifest::write_atomically(&root.join(MANIFEST_FILE), &manifest::to_json(&Manifest::new(start_ns, None)))
+    Manifest::new(start_ns, None).write(root, None)
 }
 
 /// Makes a recording in a draft folder, and only then puts it in the place of any old one.
@@ -122,21 +84,35 @@ pub fn make_whole<Failure: From<Error>>(
     // On the same file system, so that its files can be renamed.
     let absolute = std::path::absolute(root).at(root)?;
     let place = absolute.ancestors().find(|folder| folder.is_dir()).unwrap_or(root);
-    let draft = tempfile::TempDir::with_prefix_in(DRAFT_PREFIX, place).at(place)?;
+    let draft = Scratch::folder_in(place, DRAFT_PREFIX).at(place)?;
     make(draft.path())?;
+    Ok(uninterrupted(|| put_in_place(draft.path(), root, replace))?)
+}
+
+fn put_in_place(draft: &Path, root: &Path, replace: bool) -> Result<()> {
     let _lock = Lock::take(root)?;
-    if holds_replaceable(root, replace)? {
-        remove_recording(root)?;
-    }
-    for folder in fs::read_dir(draft.path()).at(draft.path())?.flatten().filter(|entry| entry.path().is_dir())
-    {
+    let access = make_room(root, replace, &Command::default(), &None)?;
+    let move_file = |from: &Path, to: &Path| {
+        access.iter().try_for_each(|access| File::open(from).map(|file| access.give_to(&file)))?;
+        fs::rename(from, to)
+    };
+    for folder in fs::read_dir(draft).at(draft)?.flatten().filter(|entry| entry.path().is_dir()) {
         let target = root.join(folder.file_name());
-        fs::create_dir_all(&target).at(&target)?;
+        manifest::make_folder(&target, access.as_ref())?;
         for file in fs::read_dir(folder.path()).at(&folder.path())?.flatten() {
-            fs::rename(file.path(), target.join(file.file_name())).at(&target)?;
+            move_file(&file.path(), &target.join(file.file_name())).at(&target)?;
         }
     }
-    Ok(fs::rename(draft.path().join(MANIFEST_FILE), root.join(MANIFEST_FILE)).at(root)?)
+    move_file(&draft.join(MANIFEST_FILE), &root.join(MANIFEST_FILE)).at(root)
+}
+
+/// Removes any old recording, and gives the access that the new one is to have from it.
+fn make_room(root: &Path, replace: bool, ours: &Command, job: &Option<String>) -> Result<Option<Access>> {
+    if !holds_replaceable(root, replace)? {
+        return Ok(None);
+    }
+    refuse_if_in_use(root, ours, job)?;
+    remove_recording(root)
 }
 
 impl Claim {
@@ -151,15 +127,16 @@ impl Claim {
         if !replace && may_join() {
             return Self::enter(root, command, true);
         }
+        let has_made_root = !root.exists();
         let _lock = Lock::take(root)?;
         if !may_join() {
-            if holds_replaceable(root, replace)? {
-                remove_recording(root)?;
+            let access = make_room(root, replace, &command, &job)?;
+            Manifest::new(command.start_ns, job.clone()).write(root, access.as_ref())?;
+            if access.is_some() {
+                manifest::make_folder(&root.join(SPOOL_FOLDER), access.as_ref())?;
             }
-            let manifest = manifest::to_json(&Manifest::new(command.start_ns, job.clone()));
-            manifest::write_atomically(&root.join(MANIFEST_FILE), &manifest)?;
         }
-        Self::enter(root, command, job.is_some())
+        Ok(Self { has_made_root, ..Self::enter(root, command, job.is_some())? })
     }
 
     /// Takes the first of `PREFIX1`, `PREFIX2`, ... in a folder that is free or belongs to this launch.
@@ -182,9 +159,9 @@ impl Claim {
         let mut json = manifest::to_json(&command);
         json.resize(json.len() + ROOM_FOR_ENDING_BYTES, b' ');
         let draft = manifest::draft_of(&path)?;
-        draft.as_file().write_all_at(&json, 0).at(&path)?;
-        let command_file = draft.persist(&path).map_err(|failure| failure.error).at(&path)?;
-        Ok(Self { root: root.to_owned(), command, command_file, is_shared })
+        draft.file().write_all_at(&json, 0).at(&path)?;
+        let command_file = draft.commit().at(&path)?;
+        Ok(Self { root: root.to_owned(), command, command_file, is_shared, has_made_root: false })
     }
 
     /// Saves changes to the command, in place.
@@ -207,7 +184,7 @@ impl Claim {
         let _ = fs::create_dir(&folder);
         let _ = File::create(folder.join(self.command.id.to_string()));
         manifest::numbered_entries(&folder, "").is_ok_and(|done| done.len() >= rank_count as usize)
-            && File::create_new(folder.join("reported")).is_ok()
+            && File::create_new(folder.join(REPORTED_FILE)).is_ok()
     }
 
     /// Takes back a claim whose command could not start.
@@ -215,7 +192,9 @@ impl Claim {
         let _ = fs::remove_dir(self.spool_folder());
         if !self.is_shared && remove_recording(&self.root).is_ok() {
             let _ = fs::remove_file(self.root.join(MANIFEST_FILE));
-            let _ = fs::remove_dir(&self.root);
+            if self.has_made_root {
+                let _ = fs::remove_dir(&self.root);
+            }
         }
     }
 }

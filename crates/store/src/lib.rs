@@ -8,6 +8,7 @@ pub mod folder;
 pub mod manifest;
 mod read;
 mod recording;
+mod replace;
 mod sorted;
 mod summary;
 mod tables;

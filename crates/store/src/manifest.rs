@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use gpuscope_model::resources::{Ending, ProcessId};
 use gpuscope_model::secrets;
+use gpuscope_scratch::{Access, Draft};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
-use tempfile::NamedTempFile;
 
 use crate::error::{AtPath, Error, Result};
 
@@ -40,6 +39,11 @@ impl Manifest {
     pub fn new(start_ns: i64, job: Option<String>) -> Self {
         let (format, written_by) = (FORMAT_NAME.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
         Self { format, version: FORMAT_VERSION, written_by, start_ns, job }
+    }
+
+    pub(crate) fn write(&self, root: &Path, access: Option<&Access>) -> Result<()> {
+        let path = root.join(MANIFEST_FILE);
+        Draft::new(&path, access).and_then(|draft| fill(draft, &to_json(self))).at(&path)
     }
 
     /// Whether a path is meant as a recording, sound or not.
@@ -107,7 +111,10 @@ pub struct Command {
     pub is_running: Option<bool>,
 }
 
-fn serialize_masked<S: Serializer>(arguments: &[String], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+fn serialize_masked<S: Serializer>(
+    arguments: &[String],
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
     secrets::mask_arguments(arguments).serialize(serializer)
 }
 
@@ -177,20 +184,29 @@ pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-/// A file beside `path` that is to become it. Its name starts with a dot, which Parquet readers skip.
-pub(crate) fn draft_of(path: &Path) -> Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(Path::new("."));
+/// It may be there already.
+pub(crate) fn make_folder(folder: &Path, access: Option<&Access>) -> Result<()> {
     match fs::create_dir(folder) {
-        Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => return Err(cause).at(folder),
-        _ => {}
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made
+            .and_then(|()| access.map_or(Ok(()), |access| File::open(folder).map(|new| access.give_to(&new))))
+            .at(folder),
     }
-    let prefix = format!(".{}.", path.file_stem().unwrap_or_default().display());
-    let mode = fs::Permissions::from_mode(0o666);
-    tempfile::Builder::new().prefix(&prefix).permissions(mode).tempfile_in(folder).at(folder)
+}
+
+/// For a file in one of a recording's folders. Whoever may read the manifest may read it too, and nobody else.
+pub(crate) fn draft_of(path: &Path) -> Result<Draft> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    let access = Access::of(&folder.with_file_name(MANIFEST_FILE));
+    make_folder(folder, access.as_ref())?;
+    Draft::new(path, access.as_ref()).at(folder)
+}
+
+fn fill(mut draft: Draft, bytes: &[u8]) -> io::Result<()> {
+    draft.write_all(bytes)?;
+    draft.commit().map(drop)
 }
 
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut draft = draft_of(path)?;
-    draft.as_file_mut().write_all(bytes).at(path)?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error).at(path)
+    fill(draft_of(path)?, bytes).at(path)
 }

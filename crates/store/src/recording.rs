@@ -11,8 +11,8 @@ use gpuscope_model::host::Usage;
 use gpuscope_model::mpi::{MpiCall, MpiTotal};
 use gpuscope_model::resources::{Process, ProcessId};
 use gpuscope_model::secrets;
+use gpuscope_scratch::Scratch;
 use serde::de::DeserializeOwned;
-use tempfile::TempDir;
 
 use crate::clocks::{self, Clock};
 use crate::error::{Error, Result};
@@ -139,7 +139,7 @@ pub struct Recording {
     /// Problems met while opening it.
     pub notes: Vec<Diagnostic>,
     /// Holds parts that could not be written into the recording itself.
-    scratch: Option<TempDir>,
+    _scratch: Option<Scratch>,
 }
 
 impl Recording {
@@ -151,11 +151,11 @@ impl Recording {
     }
 
     /// Reads what has been converted. Spools are `gpuscope_record::open`'s job.
-    pub fn open(root: &Path, scratch: Option<TempDir>) -> Result<Self> {
+    pub fn open(root: &Path, scratch: Option<Scratch>) -> Result<Self> {
         let manifest = Manifest::read(root)?;
         let mut parts: Vec<Part> = Vec::new();
         let mut seen = BTreeSet::new();
-        for folder in [root].into_iter().chain(scratch.as_ref().map(TempDir::path)) {
+        for folder in [root].into_iter().chain(scratch.as_ref().map(Scratch::path)) {
             for (id, _) in manifest::numbered_entries(&folder.join(INDEX_FOLDER), ".json")? {
                 if seen.insert(id) {
                     parts.push(Part::open(folder, ProcessId(id))?);
@@ -177,7 +177,7 @@ impl Recording {
         }
         parts.sort_by_key(|part| (part.process.rank, part.process.start_ns, part.id));
         let (meters, parts) = parts.into_iter().partition(Part::is_meter);
-        let mut recording = Self { commands, meters, scratch, ..Self::of(root, manifest, parts) };
+        let mut recording = Self { commands, meters, _scratch: scratch, ..Self::of(root, manifest, parts) };
         recording.mask_commands();
         if !recording.is_imported() {
             recording.number_launches();
@@ -197,7 +197,7 @@ impl Recording {
             start_offset_ns: 0,
             is_large_job: false,
             notes: Vec::new(),
-            scratch: None,
+            _scratch: None,
         }
     }
 
@@ -266,14 +266,9 @@ impl Recording {
     }
 
     /// A recording that is removed when it is dropped.
-    pub fn open_temporary(folder: TempDir) -> Result<Self> {
+    pub fn open_temporary(folder: Scratch) -> Result<Self> {
         let recording = Self::open(folder.path(), None)?;
-        Ok(Self { scratch: Some(folder), ..recording })
-    }
-
-    /// The folder that goes when the recording is dropped.
-    pub fn scratch_folder(&self) -> Option<&Path> {
-        self.scratch.as_ref().map(TempDir::path)
+        Ok(Self { _scratch: Some(folder), ..recording })
     }
 
     pub fn has_energy_meters(&self) -> bool {

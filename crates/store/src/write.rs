@@ -7,11 +7,11 @@ use std::thread::{self, JoinHandle};
 use std::{fs, mem};
 
 use gpuscope_model::resources::ProcessId;
+use gpuscope_scratch::Draft;
 use parquet::basic::{Compression, Encoding, Type, ZstdLevel};
 use parquet::data_type::Int64Type;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
-use tempfile::NamedTempFile;
 
 use crate::error::{AtPath, Result};
 use crate::manifest::{self, FileSummary, Index};
@@ -26,7 +26,7 @@ const LEAST_COMPRESSED_TEXT_BYTES: usize = 16 << 10;
 const RISING_COLUMNS: [&str; 3] = ["start_ns", "launch_ns", "correlation"];
 
 struct ChecksummedFile {
-    file: BufWriter<NamedTempFile>,
+    file: BufWriter<Draft>,
     checksum: crc32fast::Hasher,
     bytes: u64,
 }
@@ -175,7 +175,7 @@ pub struct PartWriter {
     root: PathBuf,
     process: ProcessId,
     index: Index,
-    finished: Vec<(PathBuf, NamedTempFile)>,
+    finished: Vec<(PathBuf, Draft)>,
 }
 
 impl PartWriter {
@@ -214,7 +214,7 @@ impl PartWriter {
 
     pub fn commit(self) -> Result<()> {
         for (path, draft) in self.finished {
-            draft.persist(&path).map_err(|failure| failure.error).at(&path)?;
+            draft.commit().at(&path)?;
         }
         manifest::write_atomically(
             &manifest::index_path(&self.root, self.process),
@@ -222,7 +222,7 @@ impl PartWriter {
         )
     }
 
-    /// Removes the drafts that a killed writer left for this process.
+    /// Removes the drafts that a killed writer left for this process, on a file system where they need names.
     pub fn remove_drafts(root: &Path, process: ProcessId) {
         let prefix = format!(".{process}.");
         let tables = crate::schema().into_iter().map(|(table, _)| table);

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use gpuscope_analysis::View;
+use gpuscope_scratch::{Access, Draft};
 use gpuscope_store::Recording;
 
 /// With fewer rows, all is worked out within a second.
@@ -94,10 +95,10 @@ impl Cache {
             return Ok(text.to_owned());
         }
         let text = make()?;
-        if let Ok(mut draft) = tempfile::NamedTempFile::new_in(&self.folder)
+        if let Ok(mut draft) = Draft::new(&path, Some(&Access::PRIVATE))
             && write!(draft, "{}\n{text}", checksum(&text)).is_ok()
         {
-            let _ = draft.persist(path);
+            let _ = draft.commit();
         }
         Ok(text)
     }

@@ -1,12 +1,12 @@
 //! `dump`, `stats` and `plot` on one rank. The bytes go through a file, the one way that reads a GPU's memory too.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufReader, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
 use gpuscope_model::units;
-use tempfile::NamedTempFile;
+use gpuscope_scratch::Draft;
 
 use super::gdb::{Gdb, Halt};
 use crate::arrays::{Layout, Summary};
@@ -18,7 +18,7 @@ const MAX_NAME_BYTES: usize = 200;
 pub const LIMIT_VALUES: &str = "set max-value-size 0x7fffffff";
 
 struct Fetched {
-    file: NamedTempFile,
+    file: File,
     bytes: u64,
     /// Or else why it has none.
     layout: Result<Layout, String>,
@@ -59,13 +59,11 @@ fn why_untyped(expression: &str, type_text: &str) -> String {
     }
 }
 
-/// gdb ends the file's name at a space.
-pub fn scratch_file() -> io::Result<NamedTempFile> {
-    let is_plain = |folder: &std::path::PathBuf| {
-        folder.is_absolute() && folder.to_str().is_some_and(|path| gpuscope_model::shell::quote(path) == path)
-    };
-    let folder = Some(std::env::temp_dir()).filter(is_plain).unwrap_or_else(|| "/tmp".into());
-    tempfile::Builder::new().prefix("gpuscope-").tempfile_in(folder)
+/// A file without a name, which nothing can leave behind, and the path by which gdb opens it.
+pub fn scratch_file() -> io::Result<(File, PathBuf)> {
+    let file = tempfile::tempfile()?;
+    let path = fs::canonicalize("/proc/self")?.join(format!("fd/{}", file.as_raw_fd()));
+    Ok((file, path))
 }
 
 fn free_memory_bytes() -> Option<u64> {
@@ -112,19 +110,19 @@ fn fetch(gdb: &mut Gdb, asked: &str) -> Result<Result<Fetched, String>, Halt> {
     {
         expression += &format!("({})", vec![":"; shape.len()].join(","));
     }
-    let file = match scratch_file() {
-        Ok(file) => file,
+    let (file, path) = match scratch_file() {
+        Ok(made) => made,
         Err(error) => return Ok(Err(format!("Cannot make a temporary file: {error}. Set TMPDIR."))),
     };
-    if let Err(message) = write_value(gdb, file.path(), &expression)? {
+    if let Err(message) = write_value(gdb, &path, &expression)? {
         if message.contains("Invalid number 0 of repetitions") {
             return Ok(Err(format!("{asked} is empty.")));
         }
         // gdb takes an empty value for a failure to write.
-        let is_of_file = message.contains(&*file.path().to_string_lossy());
+        let is_of_file = message.contains(&*path.to_string_lossy());
         return Ok(Err(layout.err().filter(|_| is_of_file).unwrap_or(message)));
     }
-    let bytes = file.as_file().metadata().map_or(0, |found| found.len());
+    let bytes = file.metadata().map_or(0, |found| found.len());
     if let Ok(known) = &mut layout {
         if let ([length], true) = (&mut known.shape[..], expression.contains('@')) {
             *length = bytes / known.element.bytes as u64;
@@ -149,14 +147,10 @@ pub fn summary(gdb: &mut Gdb, expression: &str, curve_points: u16) -> Result<Ans
 
 /// It appears whole or not at all.
 fn save(name: &str, header: &[u8], mut bytes: &File) -> io::Result<()> {
-    let mut draft = tempfile::Builder::new()
-        .prefix(".gpuscope-")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(".")?;
+    let mut draft = Draft::in_place_of(name.as_ref())?;
     draft.write_all(header)?;
-    io::copy(&mut bytes, draft.as_file_mut())?;
-    draft.persist(name)?;
-    Ok(())
+    io::copy(&mut bytes, &mut draft.file())?;
+    draft.commit().map(drop)
 }
 
 /// Into the rank's working folder. The answer says `RANK` for the number, so that the answers fold.
@@ -166,7 +160,7 @@ pub fn dump(gdb: &mut Gdb, rank: u32, expression: &str, is_typed: bool) -> Resul
         |rank: &str| if is_typed { format!("{stem}.{rank}.npy") } else { format!("{stem}.dmp.{rank}") };
     let written = fetch(gdb, expression)?.and_then(|fetched| {
         let header = if is_typed { fetched.layout?.npy_header() } else { Vec::new() };
-        save(&name(&rank.to_string()), &header, fetched.file.as_file())
+        save(&name(&rank.to_string()), &header, &fetched.file)
             .map_err(|error| format!("Cannot write {}: {}.", name("RANK"), error.kind()))?;
         Ok(format!("Wrote {} to {}", units::bytes(fetched.bytes), name("RANK")))
     });

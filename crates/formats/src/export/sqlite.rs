@@ -1,7 +1,6 @@
 //! The tables of `nsys export --type sqlite` that scripts use. What a recording does not know is null.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::{self, Write};
 
 use gpuscope_analysis::order::{self, OrderRow};
@@ -10,6 +9,7 @@ use gpuscope_model::Text;
 use gpuscope_model::events::{Call, KernelName, MemoryKind, Range, RangeKind, Wait};
 use gpuscope_model::host::{Scope, ScopeKind};
 use gpuscope_model::resources::{Context, Device};
+use gpuscope_scratch::Scratch;
 use gpuscope_store::Part;
 use rusqlite::types::Null;
 use rusqlite::{Connection, Statement, ToSql};
@@ -279,7 +279,7 @@ impl Writer<'_> {
 }
 
 pub fn sqlite(view: &View, out: &mut dyn Write) -> anyhow::Result<Written> {
-    let scratch = tempfile::NamedTempFile::with_prefix("gpuscope-")?;
+    let (scratch, mut file) = Scratch::file(".sqlite")?;
     let connection = Connection::open(scratch.path())?;
     connection.execute_batch(include_str!("sqlite.sql"))?;
     let (inserts, strings, written, global_pid, domains, threads) = Default::default();
@@ -287,6 +287,6 @@ pub fn sqlite(view: &View, out: &mut dyn Write) -> anyhow::Result<Written> {
         Writer { connection: &connection, view, inserts, strings, written, global_pid, domains, threads }
             .add_all()?;
     connection.execute_batch("COMMIT")?;
-    io::copy(&mut File::open(scratch.path())?, out)?;
+    io::copy(&mut file, out)?;
     Ok(written)
 }

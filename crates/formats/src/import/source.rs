@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use tempfile::TempPath;
+use gpuscope_scratch::Scratch;
 
 use super::error::Problem;
 use super::{csv, json};
@@ -40,8 +40,10 @@ pub struct Source {
     /// Found in a folder, and so left out if it cannot be read.
     pub is_optional: bool,
     is_packed: bool,
-    /// Stands in for a pipe, since readers go through a file more than once.
-    copy: Option<TempPath>,
+    /// Where its bytes are: at its name, or in the scratch file or folder.
+    path: PathBuf,
+    /// Holds a vendor tool's export, or the copy of a pipe, since readers go through a file more than once.
+    _scratch: Option<Scratch>,
 }
 
 struct Counted<Inner, Told>(Inner, Told);
@@ -53,10 +55,10 @@ impl<Inner: Read, Told: FnMut(u64) -> io::Result<()>> Read for Counted<Inner, To
     }
 }
 
-fn copy_to_scratch(mut from: impl Read) -> Result<TempPath, Problem> {
-    let mut copy = tempfile::NamedTempFile::with_prefix("gpuscope-").map_err(Problem::Scratch)?;
-    match io::copy(&mut from, &mut copy).map_err(Problem::from) {
-        Ok(_) | Err(Problem::Cut) => Ok(copy.into_temp_path()),
+fn copy_to_scratch(mut from: impl Read) -> Result<Scratch, Problem> {
+    let (copy, mut file) = Scratch::file("").map_err(Problem::Scratch)?;
+    match io::copy(&mut from, &mut file).map_err(Problem::from) {
+        Ok(_) | Err(Problem::Cut) => Ok(copy),
         Err(Problem::Io(error)) if error.kind() == io::ErrorKind::StorageFull => Err(Problem::Scratch(error)),
         Err(problem) => Err(problem),
     }
@@ -70,11 +72,11 @@ impl Source {
             return Err(Problem::Unknown("it is a device"));
         }
         let copy = if kind.is_file() { None } else { Some(copy_to_scratch(File::open(name)?)?) };
-        Self::of(name, copy)
+        Self::of(name, copy.as_ref().map_or(name, Scratch::path).to_owned(), copy)
     }
 
-    pub fn of(name: &Path, copy: Option<TempPath>) -> Result<Self, Problem> {
-        let (file, mut magic) = (File::open(copy.as_deref().unwrap_or(name))?, [0; 2]);
+    pub fn of(name: &Path, path: PathBuf, scratch: Option<Scratch>) -> Result<Self, Problem> {
+        let (file, mut magic) = (File::open(&path)?, [0; 2]);
         let is_packed = file.read_exact_at(&mut magic, 0).is_ok() && magic == [0x1f, 0x8b];
         let bytes = file.metadata()?.len();
         let unknown = Self {
@@ -83,25 +85,22 @@ impl Source {
             bytes,
             is_optional: false,
             is_packed,
-            copy,
+            path,
+            _scratch: scratch,
         };
         Ok(Self { format: unknown.recognise()?, ..unknown })
     }
 
-    fn path(&self) -> &Path {
-        self.copy.as_deref().unwrap_or(&self.name)
-    }
-
     /// An absolute path to the unpacked bytes, and what keeps them there.
-    pub fn unpacked_file(&self) -> Result<(PathBuf, Option<TempPath>), Problem> {
+    pub fn unpacked_file(&self) -> Result<(PathBuf, Option<Scratch>), Problem> {
         let copy = self.is_packed.then(|| copy_to_scratch(self.unpacked(&|_| {})?)).transpose()?;
-        Ok((std::path::absolute(copy.as_deref().unwrap_or(self.path()))?, copy))
+        Ok((std::path::absolute(copy.as_ref().map_or(&*self.path, Scratch::path))?, copy))
     }
 
     fn unpacked<'a>(&self, position: Position<'a>) -> Result<Box<dyn Read + 'a>, Problem> {
         let (taken, all_bytes) = (Rc::new(Cell::new(0)), self.bytes.max(1));
         let (packed_bytes, mut unpacked_bytes) = (taken.clone(), 0);
-        let file = Counted(File::open(self.path())?, move |count| {
+        let file = Counted(File::open(&self.path)?, move |count| {
             taken.set(taken.get() + count);
             position(taken.get() as f64 / all_bytes as f64);
             Ok(())

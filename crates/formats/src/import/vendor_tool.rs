@@ -2,9 +2,12 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use gpuscope_model::shell;
+use gpuscope_scratch::Scratch;
+use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::error::Problem;
 use super::source::{Format, Source};
@@ -14,12 +17,9 @@ const NCU_FLAGS: [&str; 5] = ["--csv", "--page", "raw", "--print-units", "base"]
 
 pub fn export(report: &Source) -> Result<Source, Problem> {
     let (input, _unpacked) = report.unpacked_file()?;
-    let output = tempfile::Builder::new()
-        .prefix("gpuscope-")
-        .suffix(".sqlite")
-        .tempfile()
-        .map_err(Problem::Scratch)?;
-    let output = output.into_temp_path();
+    // A folder, since nsys makes its output anew, and would let others read it.
+    let folder = Scratch::folder().map_err(Problem::Scratch)?;
+    let output = folder.path().join("export.sqlite");
     let word = |extension| shell::quote(&report.name.with_extension(extension).to_string_lossy());
     let name = shell::quote(&report.name.to_string_lossy());
     let (tool, product, by_hand, result) = match report.format {
@@ -41,12 +41,14 @@ pub fn export(report: &Source) -> Result<Source, Problem> {
         Format::NsysReport => command.args(NSYS_FLAGS).arg("--output").arg(&output).arg(&input),
         _ => command.arg("--import").arg(&input).args(NCU_FLAGS).stdout(File::create(&output)?),
     };
+    // SAFETY: the closure makes one system call. It ends the tool if a signal ends gpuscope alone.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
     let refusal = |why: String| {
         let advice =
             format!("Where a recent {tool} is installed, run:\n  {by_hand}\nThen give gpuscope {result}.");
         Problem::Unsupported(format!("a report of {product}, which only {tool} can read, and {why}"), advice)
     };
-    match command.env("LC_ALL", "C").stdin(Stdio::null()).output() {
+    match command.env("LC_ALL", "C").env("TMPDIR", folder.path()).stdin(Stdio::null()).output() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             Err(refusal(format!("{tool} is not on PATH")))
         }
@@ -69,7 +71,8 @@ pub fn export(report: &Source) -> Result<Source, Problem> {
                 "{tool} failed: {cause}. The report may be cut short, or newer than this {tool}"
             )))
         }
-        Ok(_) => match Source::of(&report.name, Some(output))? {
+        Ok(_) if !output.exists() => Err(refusal(format!("{tool} gave no table"))),
+        Ok(_) => match Source::of(&report.name, output, Some(folder))? {
             exported if matches!(exported.format, Format::Sqlite | Format::Csv(_)) => Ok(exported),
             _ => Err(refusal(format!("{tool} gave no table"))),
         },

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use gpuscope_model::resources::Ending;
 use gpuscope_nvidia::driver::Driver;
 use gpuscope_record::{News, Options};
+use gpuscope_scratch::Scratch;
 use gpuscope_store::folder;
 use include_dir::{Dir, include_dir};
 
@@ -42,7 +43,7 @@ pub fn run(destination: Destination) -> anyhow::Result<ExitCode> {
     let mut scratch = None;
     let root = match &destination.output {
         Some(root) => root.as_path(),
-        None => scratch.insert(tempfile::TempDir::with_prefix("gpuscope-demo-")?).path(),
+        None => scratch.insert(Scratch::folder()?).path(),
     };
     let mut out = io::stdout().lock();
     let ending = match Driver::initialise() {

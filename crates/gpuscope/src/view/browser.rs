@@ -5,8 +5,8 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
+use gpuscope_scratch::Scratch;
 use gpuscope_spool::machine;
-use tempfile::NamedTempFile;
 
 fn is_set(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|value| !value.is_empty())
@@ -27,18 +27,18 @@ pub fn advice(address: SocketAddr) -> String {
 }
 
 /// Any user can read a command line, so the browser gets a private file that leads to the URL. Keep it meanwhile.
-pub fn open(url: &str) -> Option<NamedTempFile> {
+pub fn open(url: &str) -> Option<Scratch> {
     let has_screen = (is_set("DISPLAY") || is_set("WAYLAND_DISPLAY")) && !is_set("SSH_CONNECTION");
     let chosen = env::var_os("BROWSER").filter(|program| !program.is_empty());
     let program = chosen.or(has_screen.then(|| "xdg-open".into()))?;
-    let mut doorway = tempfile::Builder::new().prefix("gpuscope-").suffix(".html").tempfile().ok()?;
-    writeln!(doorway, "<!doctype html><meta http-equiv=\"refresh\" content=\"0;url={url}\">").ok()?;
+    let (redirect, mut file) = Scratch::file(".html").ok()?;
+    writeln!(file, "<!doctype html><meta http-equiv=\"refresh\" content=\"0;url={url}\">").ok()?;
     let mut command = Command::new(&program);
-    command.arg(doorway.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.arg(redirect.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     // A browser that starts now must outlive the Ctrl-C that ends the viewer.
     match std::os::unix::process::CommandExt::process_group(&mut command, 0).spawn() {
         Ok(mut child) => drop(std::thread::Builder::new().spawn(move || child.wait())),
         Err(error) => crate::tell(&format!("cannot start {}: {error}.", program.display())),
     }
-    Some(doorway)
+    Some(redirect)
 }

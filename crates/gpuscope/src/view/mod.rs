@@ -11,8 +11,8 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::OnceLock;
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use gpuscope_analysis::kernels::ShapeRow;
 use gpuscope_formats::import::Wanted;
@@ -24,8 +24,6 @@ use gpuscope_viewer::guard::{self, Guard};
 use gpuscope_viewer::page;
 use gpuscope_viewer::timeline::{Facts, Progress, Timeline};
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 
 use self::documents::Documents;
 use crate::output::Output;
@@ -122,14 +120,13 @@ impl Viewer<'_> {
             Some(name) if address.ip().is_unspecified() => format!("{name}:{}", address.port()),
             _ => address.to_string(),
         };
-        let (guard, mut signals) = (Guard::new(public_name)?, ending_signals()?);
+        let guard = Guard::new(public_name)?;
+        gpuscope_scratch::exit_on_signal();
         let url = format!("http://{place}/{}/", guard.token());
         let _ = writeln!(io::stdout(), "{url}");
         crate::tell(&browser::advice(address));
-        let doorway = opens_browser.then(|| browser::open(&url)).flatten();
+        let _redirect = opens_browser.then(|| browser::open(&url)).flatten();
         thread::scope(|scope| {
-            scope
-                .spawn(|| http::serve_with(listener, guard::HEADERS, |request| self.answer(&guard, request)));
             scope.spawn(|| {
                 // SAFETY: this call takes no pointers. It is for this thread and those that it starts, so that the
                 // overview does not wait for the index.
@@ -138,22 +135,9 @@ impl Viewer<'_> {
                     crate::tell(&format!("no timeline: {error}"));
                 }
             });
-            signals.forever().next();
-            // The other threads cannot be stopped, so nothing will be dropped.
-            drop(doorway);
-            for folder in self.documents.views.iter().filter_map(|view| view.recording.scratch_folder()) {
-                let _ = fs::remove_dir_all(folder);
-            }
-            std::process::exit(0)
+            http::serve_with(listener, guard::HEADERS, |request| self.answer(&guard, request))
         })
     }
-}
-
-/// Under `nohup`, a hang-up stays ignored.
-fn ending_signals() -> io::Result<Signals> {
-    // SAFETY: this call takes no pointers, and no handler of ours is replaced.
-    let heeds_hang_up = unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN;
-    Signals::new([SIGINT, SIGTERM].into_iter().chain(heeds_hang_up.then_some(SIGHUP)))
 }
 
 fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {

@@ -122,7 +122,21 @@ fn has_fragment(name: &str) -> bool {
     let mut last = [0; 3];
     name.bytes().any(|byte| {
         last = [last[1], last[2], byte.to_ascii_lowercase()];
-        matches!(&last, b"tok" | b"key" | b"pas" | b"pat" | b"cre" | b"aut" | b"coo" | b"jwt" | b"sig" | b"gin" | b"bea" | [_, b'p', b'w'])
+        matches!(
+            &last,
+            b"tok"
+                | b"key"
+                | b"pas"
+                | b"pat"
+                | b"cre"
+                | b"aut"
+                | b"coo"
+                | b"jwt"
+                | b"sig"
+                | b"gin"
+                | b"bea"
+                | [_, b'p', b'w']
+        )
     })
 }
 

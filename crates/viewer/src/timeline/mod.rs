@@ -15,13 +15,15 @@ mod tracks;
 mod work;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gpuscope_analysis::View;
 use gpuscope_analysis::kernels::ShapeRow;
 use gpuscope_model::Text;
+use gpuscope_scratch::{Access, Draft};
 use serde::{Deserialize, Serialize};
 
 pub use self::answers::Viewport;
@@ -114,21 +116,20 @@ impl Timeline {
         }
     }
 
-    /// `None` if another viewer is building the same index.
+    /// `None` if another viewer is building the same index, or the cache cannot be written.
     fn open_cached(
         cache: &Cache,
         build: impl Fn(std::io::Result<File>) -> anyhow::Result<Self>,
     ) -> Option<anyhow::Result<Self>> {
-        let [path, draft, lock] =
-            ["timeline", "timeline.draft", "timeline.lock"].map(|name| cache.path(name));
+        let [path, lock] = ["timeline", "timeline.lock"].map(|name| cache.path(name));
         if let Ok(file) = IndexFile::new(File::open(&path))
             && let Ok(contents) = file.contents()
         {
             return Some(Ok(Self { file, contents }));
         }
-        let _lock = File::create(lock).ok().filter(|lock| lock.try_lock().is_ok())?;
-        let built = build(File::options().read(true).write(true).create(true).truncate(true).open(&draft));
-        let _ = if built.is_ok() { fs::rename(draft, path) } else { fs::remove_file(draft) };
-        Some(built)
+        let lock = File::options().append(true).create(true).mode(0o600).open(lock);
+        let _lock = lock.ok().filter(|lock| lock.try_lock().is_ok())?;
+        let draft = Draft::new(&path, Some(&Access::PRIVATE)).ok()?;
+        Some(build(draft.file().try_clone()).inspect(|_| drop(draft.commit())))
     }
 }

@@ -122,9 +122,11 @@ impl Session {
             return self.gdb.console(&command);
         }
         // GDB/MI has no other way to take a block such as `commands ... end`.
-        match values::scratch_file().and_then(|mut script| writeln!(script, "{command}").map(|()| script)) {
-            Ok(script) => {
-                let path = script.path().display().to_string();
+        match values::scratch_file()
+            .and_then(|(mut file, path)| writeln!(file, "{command}").map(|()| (file, path)))
+        {
+            Ok((_script, path)) => {
+                let path = path.display().to_string();
                 Ok(self
                     .gdb
                     .console(&format!("source {path}"))?
