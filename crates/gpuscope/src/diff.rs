@@ -7,7 +7,8 @@ use std::slice;
 
 use anyhow::bail;
 use gpuscope_analysis::counters::compare;
-use gpuscope_analysis::diff::{self, ALL_KERNELS, Comparison, Kind};
+use gpuscope_analysis::diff::gate::{self, Growth, Verdict};
+use gpuscope_analysis::diff::{self, Kind};
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
 use gpuscope_model::{shell, units};
@@ -30,12 +31,13 @@ pub struct DiffArguments {
     #[arg(value_name = "NEW")]
     new: PathBuf,
 
-    /// Exit with 1 if the time of a kernel, or of all together, grew by more than this many percent
+    /// Exit with 1 if the step (or the run, without steps), a kernel or all kernels grew by more than this many
+    /// percent, and beyond noise. With --name, only those kernels count
     #[arg(long, value_name = "PCT", value_parser = parse_percent, allow_negative_numbers = true)]
     fail_above: Option<f64>,
 
-    /// Let a growth that is within noise pass --fail-above
-    #[arg(long, requires = "fail_above")]
+    /// Does nothing, since noise always passes. Scripts for version 0.1 give it.
+    #[arg(long, hide = true, requires = "fail_above")]
     ignore_noise: bool,
 
     /// Print only the N largest changes of each kind [default: 8 in text, else all]
@@ -57,31 +59,42 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a percentage such as 5 or 2.5")
 }
 
-/// What to say if the gate stays shut.
-fn judge(rows: &[Comparison], limit_pct: f64, ignores_noise: bool) -> Option<String> {
-    let is_total = |row: &Comparison| row.kind == Kind::Run && &*row.name.full == ALL_KERNELS;
-    if !rows.iter().any(|row| is_total(row) && row.times_ns().iter().all(Option::is_some)) {
-        return Some(
-            "--fail-above has nothing to compare: one of the runs has no kernel with a time that passes the filters.\n\
-             Look at each with gpuscope report, with the same filters."
-                .to_owned(),
-        );
-    }
-    let has_grown = |row: &&Comparison| {
-        row.change_pct()
-            .map_or(row.times_ns()[0] == Some(0) && row.change_ns() > Some(0), |pct| pct > limit_pct)
-            && !(ignores_noise && row.is_within_noise() == Some(true))
+fn describe_growth(Growth { subject, row, .. }: &Growth, limit_pct: f64) -> String {
+    let [base, new] = row.times_ns().map(|ns| units::duration(ns.unwrap_or(0)));
+    let change = row.change_pct().map_or(String::new(), |pct| format!(" by {pct:.1}%"));
+    format!("{subject} grew{change}, from {base} to {new}, which is more than {limit_pct}%.")
+}
+
+/// Why the gate fails, if it does.
+fn describe_failure(verdict: Verdict, limit_pct: f64) -> Option<String> {
+    let nothing = |cause| {
+        format!(
+            "--fail-above has nothing to compare: {cause}.\nLook at each with gpuscope report, with the same filters."
+        )
     };
-    let grown: Vec<_> = rows.iter().filter(|row| row.kind == Kind::Kernel).filter(has_grown).collect();
-    let worst = grown.first().copied().or(rows.iter().filter(|row| is_total(row)).find(has_grown))?;
-    let [base, new] = worst.times_ns().map(|ns| units::duration(ns.unwrap_or(0)));
-    let name = if is_total(worst) { "the time of all kernels" } else { &worst.name.short };
-    let change = worst.change_pct().map_or(String::new(), |pct| format!(" by {pct:.1}%"));
-    let others = match grown.len() {
-        0 | 1 => String::new(),
-        count => format!(" So did {}.", units::counted(count as u64 - 1, "other kernel", "other kernels")),
-    };
-    Some(format!("{name} grew{change}, from {base} to {new}, which is more than {limit_pct}%.{others}"))
+    Some(match verdict {
+        Verdict::Passed => return None,
+        Verdict::KernelsInOneRun => {
+            nothing("one of the runs has no kernel with a time that passes the filters")
+        }
+        Verdict::NothingToCompare => {
+            nothing("the runs have no step, length or kernel that passes the filters")
+        }
+        Verdict::Incomplete(problem) => format!(
+            "--fail-above cannot pass the new run, because it is incomplete. {problem}\n\
+             See its problems with gpuscope report --table diagnostics, and record it again."
+        ),
+        Verdict::Grew(grown) => {
+            // The worst of the step and the run, and the worst kernel, or else all kernels.
+            let worst = grown.chunk_by(|one, next| one.is_of_kernels == next.is_of_kernels);
+            let lines: Vec<_> = worst.map(|alike| describe_growth(&alike[0], limit_pct)).collect();
+            let others = match grown.iter().filter(|one| one.row.kind == Kind::Kernel).count() as u64 {
+                0 | 1 => String::new(),
+                count => format!(" So did {}.", units::counted(count - 1, "other kernel", "other kernels")),
+            };
+            lines.join("\n") + &others
+        }
+    })
 }
 
 pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
@@ -100,7 +113,10 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
     }
     let rows = diff::diff(&views[0], &views[1])?;
     let pairs = compare::pairs(&views[0], &views[1], &rows)?;
-    let verdict = arguments.fail_above.and_then(|limit_pct| judge(&rows, limit_pct, arguments.ignore_noise));
+    let verdict = match arguments.fail_above {
+        Some(limit_pct) => describe_failure(gate::judge(views.each_ref(), &rows, limit_pct)?, limit_pct),
+        None => None,
+    };
     let added = rows.iter().filter(|row| row.kind == Kind::Kernel && row.base.is_none()).count();
     if arguments.fail_above.is_some() && added > 0 {
         let kernels = units::counted(added as u64, "kernel is", "kernels are");

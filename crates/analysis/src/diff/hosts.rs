@@ -4,13 +4,11 @@ use gpuscope_model::Text;
 use gpuscope_model::host::Usage;
 use gpuscope_store::Result;
 
-use super::{ByName, Comparison, HOST_NOISE, Kind, Measured, by_name, compare};
+use super::{ByName, Comparison, HOST_NOISE, Kind, Measured, STANDARD_ERRORS, by_name, compare};
 use crate::cpu::{Function, Hits, WITHOUT_STACK, short_name};
 use crate::{View, files, mpi};
 
 const MOST_FUNCTION_CHARS: usize = 80;
-/// A count of n samples varies by the root of n.
-const STANDARD_ERRORS: f64 = 3.0;
 
 fn has_watched(view: &View, has_it: fn(&Usage) -> bool) -> bool {
     view.parts().filter_map(|part| view.job.usage(part)).any(has_it)
@@ -70,6 +68,7 @@ fn longest_period_ns(view: &View) -> f64 {
 fn as_sampled(mut row: Comparison, periods_ns: [f64; 2]) -> Comparison {
     let none = Measured { time_ns: Some(0), count: Some(0), other: None };
     let sides = [*row.base.get_or_insert(none), *row.new.get_or_insert(none)];
+    // A count of n samples varies by the root of n.
     let variance =
         |(side, period_ns): (Measured, f64)| side.count.unwrap_or(0).max(1) as f64 * period_ns.powi(2);
     let chance_ns = STANDARD_ERRORS * sides.into_iter().zip(periods_ns).map(variance).sum::<f64>().sqrt();
@@ -86,13 +85,4 @@ pub(super) fn compare_hosts(base: &View, new: &View) -> Result<[Vec<Comparison>;
     let periods_ns = [base, new].map(longest_period_ns);
     let cpu = of(Kind::Cpu, cpu_times)?.into_iter().map(|row| as_sampled(row, periods_ns)).collect();
     Ok([cpu, of(Kind::Mpi, mpi_calls)?, of(Kind::File, file_times)?])
-}
-
-/// How long the commands ran, which no filter can cut.
-pub(super) fn wall(base: &View, new: &View) -> Option<Comparison> {
-    let whole = |view: &View| {
-        let time_ns = view.recording.wall_ns().filter(|_| view.filter.is_empty())?;
-        Some(by_name([("wall", Measured { time_ns: Some(time_ns), ..Measured::default() })]))
-    };
-    compare(Kind::Run, whole(base)?, whole(new)?).pop()
 }

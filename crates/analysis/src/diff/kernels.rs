@@ -6,7 +6,7 @@ use gpuscope_model::events::Kernel;
 use gpuscope_store::{Result, threads};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{ALL_KERNELS, Comparison, GPU_NOISE, Kind, Measured, names};
+use super::{ALL_KERNELS, Comparison, GPU_NOISE, Kind, Measured, STANDARD_ERRORS, names};
 use crate::{Name, Total, View};
 
 /// A kernel's further grids are taken as one.
@@ -15,7 +15,6 @@ const MAX_GRIDS: usize = 256;
 const JITTER_NS: f64 = 500.0;
 /// Every launch of a kernel of 1 us took 69 ns longer on one H100 than on another.
 const LAUNCH_SHIFT_NS: f64 = 100.0;
-const STANDARD_ERRORS: f64 = 3.0;
 
 pub fn jitter_ns(count: f64) -> f64 {
     JITTER_NS * count.sqrt()

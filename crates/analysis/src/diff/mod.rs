@@ -1,8 +1,10 @@
 //! Two runs side by side.
 
+pub mod gate;
 mod hosts;
 mod kernels;
 mod names;
+mod run;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,7 +12,7 @@ use std::collections::BTreeMap;
 use gpuscope_model::{Keyword, Text};
 use gpuscope_store::Result;
 
-use crate::{Name, Total, View, copies, devices, host, ranges, survey};
+use crate::{Name, Total, View, copies, host, ranges, survey};
 
 /// What times vary by between equal runs: those on the GPU with its clock, and those of the host with its load.
 const GPU_NOISE: f64 = 0.02;
@@ -18,6 +20,7 @@ const COPY_NOISE: f64 = 0.05;
 const HOST_NOISE: f64 = 0.1;
 /// One call can take twice as long by chance, but not by more than this.
 const MOST_HOST_JITTER_NS: f64 = 1e6;
+const STANDARD_ERRORS: f64 = 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -124,7 +127,7 @@ fn compare(kind: Kind, base: ByName, mut new: ByName) -> Vec<Comparison> {
 
 /// All but the kernels of one run.
 struct Figures {
-    run: ByName,
+    run: run::Run,
     copies: ByName,
     api: ByName,
     ranges: ByName,
@@ -132,18 +135,9 @@ struct Figures {
 }
 
 impl Figures {
-    fn of(view: &View) -> Result<Self> {
+    fn of(view: &View, has_wall: bool) -> Result<Self> {
         let time = |time_ns| Measured { time_ns: Some(time_ns), ..Measured::default() };
         let survey = survey::survey(view, 0)?;
-        let times: Vec<_> = devices::devices(view)?.into_iter().filter_map(|row| row.times).collect();
-        let sum =
-            |figure: fn(&devices::DeviceTimes) -> i64| times.iter().map(figure).reduce(i64::saturating_add);
-        let run = [
-            ("span", times.iter().map(|times| times.span_ns()).max()),
-            ("busy", sum(|times| times.busy_ns)),
-            ("idle", sum(|times| times.idle_ns)),
-            ("step", survey.loops.iter().filter_map(|(_, steps)| steps.durations.median_ns()).max()),
-        ];
         let copy = |row: copies::CopyRow| {
             (row.kind.as_str(), Measured::of(row.total, row.bytes.and_then(|bytes| bytes.try_into().ok())))
         };
@@ -152,7 +146,7 @@ impl Figures {
             (domain + &names::without_step_number(&row.name), Measured::of(row.total, row.gpu_ns()))
         };
         Ok(Self {
-            run: by_name(run.into_iter().filter_map(|(name, ns)| Some((name, time(ns?))))),
+            run: run::Run::of(view, &survey, has_wall)?,
             copies: by_name(copies::copies(view)?.into_iter().map(copy)),
             api: by_name(host::api(view)?.into_iter().map(|row| (row.name, Measured::of(row.total, None)))),
             ranges: by_name(ranges::ranges(view)?.into_iter().map(range)),
@@ -162,21 +156,17 @@ impl Figures {
 }
 
 /// The name of the row of [`Kind::Run`] that sums all kernels.
-pub const ALL_KERNELS: &str = "kernels";
+const ALL_KERNELS: &str = "kernels";
 
 /// By kind, and then with the largest change first.
 pub fn diff(base: &View, new: &View) -> Result<Vec<Comparison>> {
     let kernels = kernels::compare(base, new)?;
-    let (wall, [cpu, mpi, files]) = (hosts::wall(base, new), hosts::compare_hosts(base, new)?);
-    let (base, new) = (Figures::of(base)?, Figures::of(new)?);
-    let mut rows = compare(Kind::Run, base.run, new.run);
-    for row in &mut rows {
-        let share = if &*row.name.full == "busy" { COPY_NOISE } else { HOST_NOISE };
-        row.noise_ns = row.times_ns()[0].unwrap_or(0) as f64 * share;
-    }
-    let order = ["span", "step", "busy", "idle"];
-    rows.sort_by_key(|row| order.iter().position(|name| *name == &*row.name.full));
-    rows.extend(kernels::total(&kernels).into_iter().chain(wall));
+    let [cpu, mpi, files] = hosts::compare_hosts(base, new)?;
+    // No filter can cut the time of a command.
+    let has_wall =
+        base.filter.is_empty() && [base, new].iter().all(|view| view.recording.wall_ns().is_some());
+    let (base, new) = (Figures::of(base, has_wall)?, Figures::of(new, has_wall)?);
+    let mut rows = run::compare([&base.run, &new.run], kernels::total(&kernels));
     for mut of_kind in [
         kernels,
         compare(Kind::Copy, base.copies, new.copies),

@@ -17,7 +17,7 @@ fn kernels(list: &[(&str, i64)]) -> Machine {
     })
 }
 
-fn pair(base: Machine, new: Machine) -> Bench {
+pub fn pair(base: Machine, new: Machine) -> Bench {
     let bench = Bench::with_model(&[new]);
     bench.add_model("base", &[base]);
     bench
@@ -30,7 +30,7 @@ fn of_metric(bench: &Bench, metric: &str, wanted: &[&str]) -> Value {
     )
 }
 
-fn gate(bench: &Bench, flags: &str) -> Ran {
+pub fn gate(bench: &Bench, flags: &str) -> Ran {
     run(&mut bench.gpuscope(&format!("diff base run --fail-above {flags}")))
 }
 
@@ -60,7 +60,7 @@ fn kernels_are_compared_with_the_largest_change_first() {
         .exits(1)
         .says("slower grew by 25.0%, from 50.0 ms to 62.5 ms, which is more than 24.9%");
     gate(&bench, "25").exits(0);
-    gate(&bench, "0.5 --name jitter").exits(1);
+    gate(&bench, "0.5 --name jitter").exits(0);
     gate(&bench, "0.5 --name jitter --ignore-noise").exits(0);
 }
 
@@ -138,7 +138,7 @@ fn copies_calls_ranges_and_idle_time_are_compared_too() {
         of_metric(&bench, "run_ns", &["name"]),
         json!([["span"], ["step"], ["busy"], ["idle"], ["kernels"]])
     );
-    gate(&bench, "1").exits(0);
+    gate(&bench, "1").exits(1).says("the step grew");
 }
 
 #[test]
@@ -175,6 +175,5 @@ fn a_retuned_template_is_the_same_kernel_and_a_new_one_is_told() {
 #[test]
 fn a_shift_of_each_tiny_launch_is_noise() {
     let bench = pair(kernels(&[("tick", 1000)]), kernels(&[("tick", 1090)]));
-    gate(&bench, "5").exits(1);
-    gate(&bench, "5 --ignore-noise").exits(0);
+    gate(&bench, "5").exits(0);
 }

@@ -3,6 +3,7 @@
 mod critical_path;
 mod diff;
 mod gaps;
+mod gate;
 mod machine;
 mod properties;
 mod ranks;
