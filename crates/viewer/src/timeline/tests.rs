@@ -3,6 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use std::fs;
 
 use super::chunk::Extra;
 use super::marks::Mark;

@@ -109,6 +109,17 @@ fn processes_are_those_that_compute_and_their_names_stay_text() {
 }
 
 #[test]
+fn the_secrets_of_a_command_are_masked() {
+    let machine = Machine::with_gpus(1);
+    machine.add_process(11, "vllm serve --api-key FAKE --max-num-batched-tokens 512", "");
+    machine.set(0, "Compute 11 1");
+    assert_eq!(
+        machine.processes("command"),
+        json!([["vllm serve --api-key *** --max-num-batched-tokens 512"]])
+    );
+}
+
+#[test]
 fn only_what_is_asked_for_is_read() {
     let machine = Machine::with_gpus(2);
     machine.csv("index,memory.used -i 1");
