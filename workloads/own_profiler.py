@@ -6,9 +6,11 @@ usage: own_profiler.py torch|schedule|jax|late_torch
 import ctypes
 import gzip
 import json
+import os
 import sys
 import tempfile
 import threading
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -100,3 +102,8 @@ if __name__ == "__main__":
     if sys.argv[1] == "late_torch":
         ctypes.CDLL("libcuda.so.1").cuInit(0)
     with_jax() if sys.argv[1] == "jax" else with_torch(sys.argv[1] == "schedule")
+    if sys.argv[1] == "late_torch":
+        # With the driver loaded first, PyTorch's profiler aborts in its exit handlers, without gpuscope too.
+        sys.stdout.flush()
+        time.sleep(0.3)
+        os._exit(0)

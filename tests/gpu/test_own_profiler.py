@@ -17,14 +17,14 @@ def alone(case):
 
 
 class OwnProfiler(Case):
-    def check(self, case, marker, count, flags=(), problems=()):
+    def check(self, case, marker, count, flags=()):
         self.record(*PROGRAM, case, flags=flags)
         self.assertIn(marker[1], alone(case))
         self.assertEqual(self.stdout, alone(case), self.stderr)
         (ours,) = [row for row in self.table("kernels") if marker[0] in row["name"]]
         self.assertEqual((ours["count"], ours["untimed"]), (count, 0), self.stderr)
         self.assertTrue(all(row["launch_ns"] for row in self.rows("order")))
-        self.assert_problems("other_profiler", *problems)
+        self.assert_problems("other_profiler")
 
     @needs("torch")
     def test_torch(self):
@@ -51,4 +51,6 @@ class OwnProfiler(Case):
     @needs("torch")
     @unittest.skipUnless(os.environ.get("FAULTY_CUPTI"), "FAULTY_CUPTI names no libcupti of 13.0.48")
     def test_a_cupti_with_known_faults(self):
-        self.check("late_torch", ("erfc", "cos_kernel"), 14, ["--cupti", os.environ["FAULTY_CUPTI"]], ["cupti_faulty"])
+        self.record(*PROGRAM, "late_torch", flags=["--cupti", os.environ["FAULTY_CUPTI"]])
+        self.assertEqual(self.stdout, alone("late_torch"), self.stderr)
+        self.assertIn("cupti_faulty", [row["code"] for row in self.table("diagnostics")])

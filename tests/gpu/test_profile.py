@@ -145,7 +145,7 @@ class NoHarm(Case):
     def test_a_graph_that_copies_to_a_constant(self):
         self.profile_unharmed(REPLAYS, "graph_constants")
         self.assertEqual(self.stdout, "counter=306\n")
-        self.assertIn("it copies to constants", " ".join(self.stderr.split()))
+        self.assertEqual(self.measured(), {"add_step": 3})
 
     def test_pageable_memory(self):
         self.profile_unharmed(REPLAYS, "pageable")

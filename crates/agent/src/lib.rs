@@ -23,6 +23,7 @@ mod sharing;
 mod structure;
 mod tracer;
 mod window;
+mod xla;
 
 use std::ffi::c_int;
 

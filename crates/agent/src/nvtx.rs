@@ -11,7 +11,7 @@ use gpuscope_nvidia::nvtx::{self, EventAttributes, GetExportTable, core, domains
 use gpuscope_spool::event::{Event, Label};
 
 use crate::process::{self, Process};
-use crate::{clock, guest};
+use crate::{clock, guest, xla};
 
 const MAX_LABEL_BYTES: usize = 1 << 20;
 /// Set in the id of a start/end range that `--range` names.
@@ -81,6 +81,11 @@ fn intern(text: Cow<str>) -> Handle {
     let handle = &*Box::leak(Box::new(text));
     handles.as_mut().map(|handles| handles.insert(handle));
     Some(handle)
+}
+
+fn create_domain(name: Cow<str>) -> Handle {
+    intern(name)
+        .filter(|&handle| handle != xla::DOMAIN || xla::offer_handle(std::ptr::from_ref(handle).addr()))
 }
 
 struct OpenRange {
@@ -225,6 +230,7 @@ macro_rules! named {
 /// # Safety
 /// The argument must be NVTX's own.
 pub unsafe fn install(get_export_table: GetExportTable) -> bool {
+    xla::add_client(get_export_table as usize);
     let without_domains = [
         (core::MARK_EX, named!(| | Attributes -> (), |name| mark(None, name))),
         (core::MARK_A, named!(| | Narrow -> (), |name| mark(None, name))),
@@ -246,8 +252,8 @@ pub unsafe fn install(get_export_table: GetExportTable) -> bool {
         (domains::POP, pop as *const ()),
         (domains::REGISTER_A, named!(|_domain| Narrow -> Handle, intern)),
         (domains::REGISTER_W, named!(|_domain| Wide -> Handle, intern)),
-        (domains::CREATE_A, named!(| | Narrow -> Handle, intern)),
-        (domains::CREATE_W, named!(| | Wide -> Handle, intern)),
+        (domains::CREATE_A, named!(| | Narrow -> Handle, create_domain)),
+        (domains::CREATE_W, named!(| | Wide -> Handle, create_domain)),
     ];
     // SAFETY: the caller vouches for the table, and each function has the signature of its slot.
     unsafe {

@@ -16,7 +16,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use gpuscope_nvidia::cupti::{self, BufferDone, BufferWanted, CALL_ID_LIMIT, Callback, Clock, Cupti, status};
 
 use crate::linking::{self, Binding, Call, Family, Object, hooks};
-use crate::{buffers, callbacks, guest, tracer};
+use crate::{buffers, callbacks, guest, tracer, xla};
 
 /// Above the highest domain of any release so far.
 const DOMAIN_LIMIT: u32 = 16;
@@ -365,7 +365,10 @@ unsafe extern "C-unwind" fn call(binding: &Binding<Purpose>, call: Call) -> usiz
         (!linking::is_own(call.return_address())).then_some(())?;
         use_library(binding.siblings[0]);
         // SAFETY: the purpose is that of this function.
-        Some(unsafe { serve(*binding.data, call.registers(), &forward) })
+        let status = unsafe { serve(*binding.data, call.registers(), &forward) };
+        let is_active = requests().is_active();
+        xla::set_hidden(is_active);
+        Some(status)
     };
     guest::enter(serve).unwrap_or_else(|| forward(call.registers()))
 }

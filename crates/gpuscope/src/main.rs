@@ -40,6 +40,7 @@ use crate::render::escape;
 
 /// A line on stderr, which may be closed.
 fn tell(message: &str) {
+    let message = gpuscope_model::secrets::mask(message);
     let lines: Vec<_> = message.lines().map(escape::for_terminal).collect();
     let _ = writeln!(io::stderr(), "gpuscope: {}", lines.join("\n"));
 }

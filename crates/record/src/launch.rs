@@ -15,9 +15,8 @@ use gpuscope_spool::machine;
 use gpuscope_spool::preload::Unfollowed;
 use gpuscope_spool::profile::ProfileChoice;
 use gpuscope_spool::settings::{self, HostChoice, Settings, WindowChoice};
-use gpuscope_store::Recording;
 use gpuscope_store::folder::Claim;
-use gpuscope_store::manifest::{Command, Manifest};
+use gpuscope_store::manifest::Command;
 
 use crate::agent_file::AgentFiles;
 use crate::converter::{Converter, Task};
@@ -95,26 +94,6 @@ pub fn check_startable(program: &OsStr) -> Result<PathBuf, CannotStart> {
     Err(CannotStart { program: program.to_owned(), cause })
 }
 
-/// Replacing a recording that another launch still writes to would mix the two.
-fn refuse_if_in_use(root: &Path, ours: &Command, job: &Option<String>) -> gpuscope_store::Result<()> {
-    let Ok(manifest) = Manifest::read(root) else { return Ok(()) };
-    let is_our_launch = job.is_some() && manifest.job == *job;
-    let is_in_the_way = |other: &Command| {
-        (!is_our_launch || other.id == ours.id)
-            && other.ending.is_none()
-            && other.recorder_pid != ours.recorder_pid
-            && machine::is_running(&other.machine, other.recorder_pid) == Some(true)
-    };
-
-    match Recording::read_commands(root).unwrap_or_default().into_iter().find(is_in_the_way) {
-        // A rank of this launch may have replaced the recording meanwhile.
-        Some(other) if Manifest::read(root).is_ok_and(|now| now == manifest) => {
-            Err(gpuscope_store::Error::InUse { path: root.to_owned(), pid: other.recorder_pid })
-        }
-        _ => Ok(()),
-    }
-}
-
 fn claim_folder(options: &Options) -> gpuscope_store::Result<Claim> {
     let placement = launcher::placement(|name| env::var(name).ok());
     let arguments = match &options.title {
@@ -136,9 +115,6 @@ fn claim_folder(options: &Options) -> gpuscope_store::Result<Claim> {
     let job = placement.filter(|placement| placement.rank_count != Some(1)).map(|placement| {
         format!("{:08x}", crc32fast::hash(format!("{} {:?}", placement.job, placement.rank_count).as_bytes()))
     });
-    if let Some(root) = options.output.as_ref().filter(|_| options.replace) {
-        refuse_if_in_use(root, &command, &job)?;
-    }
     match &options.output {
         Some(root) => Claim::new(root, command, job, options.replace),
         None => Claim::first_free(DEFAULT_FOLDER_PREFIX, &command, job),

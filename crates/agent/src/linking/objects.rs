@@ -157,6 +157,12 @@ impl Object {
         start..start + segment.p_memsz as usize
     }
 
+    pub fn writable_ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        let is_data =
+            |segment: &&Elf64_Phdr| segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_W != 0;
+        self.segments.iter().filter(is_data).map(|segment| self.range_of(segment))
+    }
+
     pub fn segment_at(&self, address: usize) -> Option<&Elf64_Phdr> {
         let holds = |segment: &&Elf64_Phdr| self.range_of(segment).contains(&address);
         self.segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD).find(holds)

@@ -76,3 +76,30 @@ fn every_kind_of_range_and_mark_is_recorded_without_cuda() {
         assert_eq!(labels("ranges"), "inner outer solver:registered 步骤");
     }
 }
+
+/// It gives its annotations to its own profiler only while its domain is null.
+#[test]
+fn xla_sees_no_domain_while_its_own_profiler_runs() {
+    let source = r#"
+        #include <nvtx3/nvToolsExt.h>
+        #include <cstdio>
+        #include <cstdlib>
+        static volatile nvtxDomainHandle_t xla, other, late;
+        static void call(const char *name) { ((int (*)(int))dlsym(dlopen(getenv("STANDIN"), RTLD_NOW), name))(10); }
+        static void print() { printf("%d%d%d ", !!xla, !!other, !!late); }
+        int main() {
+          xla = nvtxDomainCreateA("TSL"), other = nvtxDomainCreateA("other");
+          print();
+          call("cuptiActivityEnable");
+          late = nvtxDomainCreateA("TSL");
+          print();
+          call("cuptiActivityDisable");
+          print();
+        }"#;
+    for release in cuda_releases().unwrap_or_default().iter().filter(|release| release.version.0 >= 13) {
+        let bench = Bench::new();
+        let flags = [release.include_flags(), vec!["-ldl".into()]].concat();
+        let Some(()) = compile(source, &flags, &bench.path("xla")) else { return };
+        assert_eq!(run(&mut bench.gpuscope("record -o run -- ./xla")).exits(0).stdout, "110 010 110 ");
+    }
+}
