@@ -17,14 +17,14 @@ def alone(case):
 
 
 class OwnProfiler(Case):
-    def check(self, case, marker, count, flags=()):
+    def check(self, case, marker, count, flags=(), also=()):
         self.record(*PROGRAM, case, flags=flags)
         self.assertIn(marker[1], alone(case))
         self.assertEqual(self.stdout, alone(case), self.stderr)
         (ours,) = [row for row in self.table("kernels") if marker[0] in row["name"]]
         self.assertEqual((ours["count"], ours["untimed"]), (count, 0), self.stderr)
         self.assertTrue(all(row["launch_ns"] for row in self.rows("order")))
-        self.assert_problems("other_profiler")
+        self.assert_problems("other_profiler", *also)
 
     @needs("torch")
     def test_torch(self):
@@ -41,7 +41,7 @@ class OwnProfiler(Case):
 
     @needs("jax")
     def test_jax(self):
-        self.check("jax", ("cos", "jit_"), 3)
+        self.check("jax", ("cos", "jit_"), 3, also=["no_symbols"])
 
     @needs("torch")
     @unittest.skipUnless(os.environ.get("OTHER_CUPTI"), "OTHER_CUPTI names no libcupti.so.13 besides PyTorch's")

@@ -35,7 +35,7 @@ const NO_SLOT: u32 = u32::MAX;
 pub struct Buffers {
     pub pool: Pool,
     pub pace: Pace,
-    record_sizes: RecordSizes,
+    pub record_sizes: RecordSizes,
     roles: FxHashMap<(Api, u32), Role>,
     is_per_thread: bool,
     /// The slot last lent, which all threads fill when CUPTI has no per-thread buffers.

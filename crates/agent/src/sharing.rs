@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use gpuscope_nvidia::cupti::{self, BufferDone, BufferWanted, CALL_ID_LIMIT, Callback, Clock, Cupti, status};
+use gpuscope_nvidia::layout::kind;
 
 use crate::linking::{self, Binding, Call, Family, Object, hooks};
 use crate::{buffers, callbacks, guest, tracer, xla};
@@ -128,6 +129,13 @@ pub unsafe extern "C" fn on_buffer_done(
         if !buffers::on_buffer_done(buffer, used_bytes)
             && let Some((_, done)) = { requests().buffer_callbacks }
         {
+            let used_bytes = match tracer::current().filter(|tracer| tracer.traces_migrations.load(Acquire)) {
+                Some(tracer) if used_bytes > 0 => tracer
+                    .buffers
+                    .record_sizes
+                    .remove(std::slice::from_raw_parts_mut(buffer, used_bytes), kind::MIGRATION),
+                _ => used_bytes,
+            };
             done(context, stream, buffer, size, used_bytes);
             let _ = THEIR_BUFFER_COUNT.try_update(AcqRel, Acquire, |count| count.checked_sub(1));
         }
@@ -223,6 +231,7 @@ enum Purpose {
     RegisterClock,
     SetThreadIdType,
     SetAttribute,
+    ConfigureMigrations,
     /// With the position of the kind.
     Switch(Use, usize, bool),
     /// Its second argument says whether it is on.
@@ -322,6 +331,10 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
             forward_unless_tracing(arguments)
         }
         Purpose::SetAttribute => forward(arguments),
+        Purpose::ConfigureMigrations => {
+            tracer::current().inspect(|tracer| tracer.stop_tracing_migrations());
+            forward(arguments)
+        }
         Purpose::SwitchCall(what) => {
             // SAFETY: it is the same call.
             unsafe { serve(Purpose::Switch(what, 0, second as u8 != 0), arguments, forward) }
@@ -342,8 +355,8 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
             let value = if what == Use::Counters { 0 } else { arguments[position] as u32 };
             // Switching off a kind of calls switches off the single ones.
             let calls = match (what, value) {
-                (Use::Kind, gpuscope_nvidia::layout::kind::DRIVER_CALL) => Some(Use::DriverCall),
-                (Use::Kind, gpuscope_nvidia::layout::kind::RUNTIME_CALL) => Some(Use::RuntimeCall),
+                (Use::Kind, kind::DRIVER_CALL) => Some(Use::DriverCall),
+                (Use::Kind, kind::RUNTIME_CALL) => Some(Use::RuntimeCall),
                 _ => None,
             };
             requests().uses.retain(|&used| used != (what, value) && Some(used.0) != calls);
@@ -386,6 +399,7 @@ pub static COPIES_OF_CUPTI: Family = Family {
         call(Purpose::RegisterClock) => "cuptiActivityRegisterTimestampCallback";
         call(Purpose::SetThreadIdType) => "cuptiSetThreadIdType";
         call(Purpose::SetAttribute) => "cuptiActivitySetAttribute";
+        call(Purpose::ConfigureMigrations) => "cuptiActivityConfigureUnifiedMemoryCounter";
         call(Purpose::Switch(Use::Kind, 0, true)) => "cuptiActivityEnable", "cuptiActivityEnableAndDump";
         call(Purpose::Switch(Use::Kind, 0, false)) => "cuptiActivityDisable";
         call(Purpose::Switch(Use::Kind, 1, true)) => "cuptiActivityEnableContext";

@@ -60,6 +60,8 @@ pub struct Tracer {
     calls: Option<FxHashSet<(Api, u32)>>,
     /// Calls were switched on by their kinds, and not one by one.
     traces_call_kinds: AtomicBool,
+    /// Switching them off takes 2 s, so they stay on for another profiler, and are taken out of its buffers.
+    pub traces_migrations: AtomicBool,
     is_driver_ready: AtomicBool,
     whole_graphs: bool,
     /// Of the machine, whichever of them the process sees: it can map another's memory.
@@ -194,8 +196,14 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
     if version == Some(FAULTY_VERSION) {
         process.note(Trouble::FaultyCupti);
     }
-    let [traces_call_kinds, is_driver_ready, is_tracing_gpu_work, has_traced_gpu_work, is_off] =
-        Default::default();
+    let [
+        traces_call_kinds,
+        traces_migrations,
+        is_driver_ready,
+        is_tracing_gpu_work,
+        has_traced_gpu_work,
+        is_off,
+    ] = Default::default();
     let tracer = TRACER.get_or_init(|| Tracer {
         cupti,
         process,
@@ -208,6 +216,7 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         is_faulty: version == Some(FAULTY_VERSION),
         calls: (!settings.all_calls).then(|| calls.iter().map(|(api, id, _)| (*api, *id)).collect()),
         traces_call_kinds,
+        traces_migrations,
         is_driver_ready,
         whole_graphs,
         has_one_gpu: std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|gpus| gpus.count() == 1),
@@ -284,20 +293,25 @@ impl Tracer {
         Ok(())
     }
 
-    /// Undoes that.
+    /// Undoes that, but for migrations.
     pub fn stop_tracing(&self) {
         self.calls.iter().flatten().for_each(|&(api, id)| _ = self.cupti.trace_call(api, id, false));
         let calls = [kind::DRIVER_CALL, kind::RUNTIME_CALL].into_iter();
         let calls = calls.filter(|_| self.traces_call_kinds.load(Ordering::Relaxed));
-        calls
-            .chain([kind::MIGRATION, kind::STREAM, kind::DEVICE])
-            .for_each(|kind| _ = self.cupti.trace_kind(kind, false));
+        calls.chain([kind::STREAM, kind::DEVICE]).for_each(|kind| _ = self.cupti.trace_kind(kind, false));
     }
 
     pub fn on_driver_ready(&self) {
         self.is_driver_ready.store(true, Ordering::Release);
-        if self.profiler.is_none() && self.has_cupti() {
+        if self.profiler.is_none() && self.has_cupti() && !self.traces_migrations.swap(true, Ordering::AcqRel)
+        {
             self.note_if_unavailable("unified memory", self.cupti.trace_migrations());
+        }
+    }
+
+    pub fn stop_tracing_migrations(&self) {
+        if self.traces_migrations.swap(false, Ordering::AcqRel) {
+            let _ = self.cupti.trace_kind(kind::MIGRATION, false);
         }
     }
 
@@ -347,6 +361,7 @@ impl Tracer {
         self.trace_gpu_work(false);
         if !self.is_off.swap(true, Ordering::Relaxed) && self.has_cupti() {
             self.stop_tracing();
+            self.stop_tracing_migrations();
         }
     }
 

@@ -26,6 +26,22 @@ impl RecordSizes {
             Some(record)
         })
     }
+
+    /// Removes the records of one kind, and gives the length of what is left.
+    pub fn remove(&self, buffer: &mut [u8], unwanted: u32) -> usize {
+        let (mut offset, mut kept_bytes) = (0, 0);
+        while let Some(kind) = u32::from_bytes(&buffer[offset..])
+            && let Some(size) = self.of(kind).filter(|size| offset + size <= buffer.len())
+        {
+            if kind != unwanted {
+                buffer.copy_within(offset..offset + size, kept_bytes);
+                kept_bytes += size;
+            }
+            offset += size;
+        }
+        buffer.copy_within(offset.., kept_bytes);
+        kept_bytes + buffer.len() - offset
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -42,3 +42,11 @@ proptest! {
         prop_assert_eq!(sizes.split(&buffer).collect::<Vec<_>>(), records);
     }
 }
+
+#[test]
+fn one_kind_is_removed_and_what_is_unknown_stays() {
+    let buffer_of = |words: &[u32]| words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>();
+    let mut buffer = buffer_of(&[2, 20, 21, 1, 10, 2, 22, 23, 1, 11, 9, 2]);
+    let length = RecordSizes(vec![0, 8, 12]).remove(&mut buffer, 2);
+    assert_eq!(buffer[..length], buffer_of(&[1, 10, 1, 11, 9, 2]));
+}
