@@ -92,8 +92,8 @@ def with_jax() -> None:
             with jax.profiler.trace(folder):
                 for _ in range(5):
                     step(values).block_until_ready()
-            events = json.load(gzip.open(next(Path(folder).rglob("*.trace.json.gz"))))["traceEvents"]
-        kernels = [event for event in events if "kernel_details" in event.get("args", {})]
+            events = json.loads(gzip.decompress(next(Path(folder).rglob("*.trace.json.gz")).read_bytes()))
+        kernels = [event for event in events["traceEvents"] if "kernel_details" in event.get("args", {})]
         print(sorted(Counter(event["args"].get("hlo_module") for event in kernels).items(), key=str))
     mark(values).block_until_ready()
 

@@ -44,7 +44,9 @@ class OwnProfiler(Case):
         self.check("jax", ("cos", "jit_"), 3, also=["no_symbols"])
 
     @needs("torch")
-    @unittest.skipUnless(os.environ.get("OTHER_CUPTI"), "OTHER_CUPTI names no libcupti.so.13 besides PyTorch's")
+    @unittest.skipUnless(
+        os.environ.get("OTHER_CUPTI"), "OTHER_CUPTI names no libcupti.so.13 besides PyTorch's"
+    )
     def test_torch_is_imported_after_another_cupti_has_started(self):
         self.check("late_torch", ("erfc", "cos_kernel"), 14, flags=["--cupti", os.environ["OTHER_CUPTI"]])
 

@@ -1,4 +1,7 @@
-"""Python's ways to start processes and threads. usage: pools.py fork|spawn|forkserver|futures|asyncio|many COUNT"""
+"""Python's ways to start processes and threads.
+
+usage: pools.py fork|spawn|forkserver|futures|asyncio|many COUNT
+"""
 
 import asyncio
 import concurrent.futures
@@ -22,7 +25,7 @@ async def echo_all():
 
 
 def many_at_once(count):
-    """Each child reads a file, and so has a spool. The parent forks on once gpuscope has had time to find those."""
+    """Each child reads a file, and so has a spool. The parent forks on once gpuscope has found those."""
     wait, release = os.pipe()
     for _ in range(count):
         if not os.fork():
@@ -38,7 +41,10 @@ def many_at_once(count):
 if __name__ == "__main__":
     match sys.argv[1]:
         case "futures":
-            with concurrent.futures.ProcessPoolExecutor(2) as processes, concurrent.futures.ThreadPoolExecutor(4) as threads:
+            with (
+                concurrent.futures.ProcessPoolExecutor(2) as processes,
+                concurrent.futures.ThreadPoolExecutor(4) as threads,
+            ):
                 print(list(threads.map(lambda count: processes.submit(work, count).result(), range(6))))
         case "asyncio":
             print(asyncio.run(echo_all()))

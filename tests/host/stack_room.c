@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <stdint.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -100,7 +101,7 @@ static volatile int was_on_signal_stack;
 
 static void fill_signal_stack(int number) {
   volatile char here = number;
-  was_on_signal_stack = &here >= stack && &here < area + sizeof area;
+  was_on_signal_stack = (uintptr_t)&here >= (uintptr_t)stack && (uintptr_t)&here < (uintptr_t)(area + sizeof area);
   // It leaves less room than a signal's frame takes.
   volatile char used[&here - stack - 512];
   used[0] = 1;
