@@ -61,6 +61,9 @@ pub static BINDINGS: Bindings = Bindings(UnsafeCell::new([const { MaybeUninit::u
 pub fn bind(hook: &Hook, real: usize, siblings: [usize; 2]) -> Option<usize> {
     static USED: Mutex<usize> = Mutex::new(0);
     let mut used = USED.lock().ok()?;
+    if *used == 0 {
+        super::unwinding::ignore_foreign_unwinding();
+    }
     let first = BINDINGS.0.get().cast::<Binding<()>>();
     let is_same = |known: &Binding<()>| {
         (known.real, known.siblings) == (real, siblings)

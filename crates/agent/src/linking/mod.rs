@@ -15,6 +15,7 @@ pub mod machine;
 mod objects;
 mod patch;
 mod startup;
+mod unwinding;
 
 use std::mem::transmute;
 use std::sync::atomic::AtomicU32;
