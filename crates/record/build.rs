@@ -49,6 +49,10 @@ fn main() -> io::Result<()> {
     let mut deflated = DeflateEncoder::new(Vec::new(), Compression::default());
     deflated.write_all(&agent)?;
     fs::write(out.join("agent.deflated"), deflated.finish()?)?;
+    let minors = agent
+        .split(|&byte| byte == 0)
+        .filter_map(|text| str::from_utf8(text.strip_prefix(b"GLIBC_2.")?).ok()?.parse::<u32>().ok());
+    fs::write(out.join("least_glibc"), minors.max().unwrap_or(0).to_string())?;
     println!("cargo::rustc-env=GPUSCOPE_AGENT_FINGERPRINT={:08x}{:x}", crc32fast::hash(&agent), agent.len());
     Ok(())
 }

@@ -4,11 +4,14 @@ use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::hash::BuildHasher;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use gpuscope_model::secrets;
 use gpuscope_nvidia::nvtx::{self, EventAttributes, GetExportTable, core, domains, message_type};
 use gpuscope_spool::event::{Event, Label};
+use rustc_hash::FxBuildHasher;
 
 use crate::process::{self, Process};
 use crate::{clock, guest, xla};
@@ -100,6 +103,8 @@ struct ThreadRanges {
     owner: usize,
     thread: u32,
     open: Vec<OpenRange>,
+    /// The hashes of recent names that hold no secret.
+    clean_names: [u64; 32],
 }
 
 impl ThreadRanges {
@@ -107,7 +112,15 @@ impl ThreadRanges {
         self.open.iter().filter(|range| range.domain == domain).count() as c_int
     }
 
-    fn label<'a>(&self, time_ns: i64, domain: Handle, name: Cow<'a, str>) -> Label<'a> {
+    fn label<'a>(&mut self, time_ns: i64, domain: Handle, mut name: Cow<'a, str>) -> Label<'a> {
+        let hash = FxBuildHasher.hash_one(&name);
+        let known = &mut self.clean_names[hash as usize % 32];
+        if *known != hash {
+            match secrets::mask(&name) {
+                Cow::Borrowed(_) => *known = hash,
+                Cow::Owned(masked) => name = masked.into(),
+            }
+        }
         Label { time_ns, thread: self.thread, domain: text_of(domain), name }
     }
 }
@@ -122,7 +135,7 @@ fn handle<T: Default>(handler: impl FnOnce(&Process, i64, &mut ThreadRanges) -> 
             let mut ranges = ranges.try_borrow_mut().ok()?;
             let owner = std::ptr::from_ref(process).addr();
             if ranges.owner != owner {
-                *ranges = ThreadRanges { owner, thread: guest::thread_id(), open: Vec::new() };
+                *ranges = ThreadRanges { owner, thread: guest::thread_id(), ..ThreadRanges::default() };
                 IS_IN_USE.store(true, Ordering::Relaxed);
             }
             process.window.follow_clock(process, clock::now_ns());

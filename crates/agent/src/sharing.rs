@@ -56,7 +56,7 @@ static THEIR_CALLBACKS: CallbackSet = CallbackSet::new();
 #[derive(Clone)]
 pub struct Requests {
     /// With the value that it is to be passed.
-    subscriber: Option<(Callback, usize)>,
+    subscriber: Option<(Option<Callback>, usize)>,
     buffer_callbacks: Option<(BufferWanted, BufferDone)>,
     pub clock: Option<Clock>,
     pub thread_id_type: u32,
@@ -72,6 +72,8 @@ enum Use {
     DriverCall,
     RuntimeCall,
     Counters,
+    /// Any tracing by the calls that name their subscriber. It lasts as long as the subscription.
+    BySubscriber,
 }
 
 /// It is never held during a call into CUPTI or the other profiler.
@@ -152,7 +154,7 @@ unsafe extern "C" fn dispatch(_: *mut c_void, domain: u32, id: u32, data: *const
         }
         if THEIR_CALLBACKS.contains(domain, id)
             && !guest::is_own_thread()
-            && let Some((callback, value)) = { requests().subscriber }
+            && let Some((Some(callback), value)) = { requests().subscriber }
         {
             callback(value as *mut c_void, domain, id, data);
         }
@@ -222,7 +224,8 @@ fn recognize(object: &Object) -> Option<[usize; 2]> {
 /// What a wrapped function does.
 #[derive(Clone, Copy)]
 enum Purpose {
-    Subscribe,
+    /// Says whether it takes parameters.
+    Subscribe(bool),
     Unsubscribe,
     EnableCallback,
     EnableDomain,
@@ -262,9 +265,14 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
     let forward_unless_tracing = |arguments| if is_tracer_active() { SUCCESS } else { forward(arguments) };
     let mut changed = arguments;
     match purpose {
-        Purpose::Subscribe if first == 0 || second == 0 => forward(arguments),
-        Purpose::Subscribe if requests().subscriber.is_some() => status::OTHER_SUBSCRIBER as usize,
-        Purpose::Subscribe => {
+        Purpose::Subscribe(_) if first == 0 => forward(arguments),
+        // From CUPTI 13.2. XLA then falls back to the calls for one subscriber, as it does with an older CUPTI.
+        // SAFETY: the argument is null or such parameters.
+        Purpose::Subscribe(true) if unsafe { cupti::asks_for_many_subscribers(fourth as *const _) } => {
+            status::NOT_SUPPORTED as usize
+        }
+        Purpose::Subscribe(_) if requests().subscriber.is_some() => status::OTHER_SUBSCRIBER as usize,
+        Purpose::Subscribe(_) => {
             if HANDLE.load(Acquire) == 0 {
                 (changed[0], changed[1]) = (HANDLE.as_ptr() as usize, dispatch as Callback as usize);
                 let status = forward(changed);
@@ -274,7 +282,7 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
             }
             // SAFETY: the arguments are the place for the handle, and the callback.
             unsafe {
-                requests().subscriber = Some((transmute::<usize, Callback>(second), third));
+                requests().subscriber = Some((transmute::<usize, Option<Callback>>(second), third));
                 *(first as *mut usize) = HANDLE.load(Acquire);
             }
             SUCCESS
@@ -282,6 +290,7 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
         Purpose::Unsubscribe | Purpose::Finalize => {
             disable_their_callbacks(0..DOMAIN_LIMIT, 0..CALL_ID_LIMIT);
             requests().subscriber = None;
+            requests().uses.remove(&(Use::BySubscriber, 0));
             if let Purpose::Finalize = purpose {
                 let uses = std::mem::take(&mut requests().uses);
                 tracer::current().inspect(|tracer| {
@@ -289,7 +298,8 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
                         .end_other_profiler(uses.iter().filter(|used| used.0 == Use::Kind).map(|used| used.1))
                 });
             }
-            if has_tracer {
+            if let Some(tracer) = tracer::current() {
+                tracer.await_handover();
                 return SUCCESS;
             }
             HANDLE.store(0, Release);
@@ -340,7 +350,7 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
             unsafe { serve(Purpose::Switch(what, 0, second as u8 != 0), arguments, forward) }
         }
         Purpose::Switch(what, position, true) => {
-            let used = (what, if what == Use::Counters { 0 } else { arguments[position] as u32 });
+            let used = (what, if what >= Use::Counters { 0 } else { arguments[position] as u32 });
             let is_new = requests().uses.insert(used);
             tracer::current().inspect(|tracer| tracer.await_handover());
             let status = forward(arguments);
@@ -390,7 +400,8 @@ pub static COPIES_OF_CUPTI: Family = Family {
     recognize,
     optional_prefix: "",
     hooks: &[hooks! {
-        call(Purpose::Subscribe) => "cuptiSubscribe", "cuptiSubscribe_v2";
+        call(Purpose::Subscribe(false)) => "cuptiSubscribe";
+        call(Purpose::Subscribe(true)) => "cuptiSubscribe_v2";
         call(Purpose::Unsubscribe) => "cuptiUnsubscribe";
         call(Purpose::EnableCallback) => "cuptiEnableCallback";
         call(Purpose::EnableDomain) => "cuptiEnableDomain";
@@ -408,6 +419,8 @@ pub static COPIES_OF_CUPTI: Family = Family {
         call(Purpose::SwitchCall(Use::RuntimeCall)) => "cuptiActivityEnableRuntimeApi";
         call(Purpose::Switch(Use::Counters, 0, true)) => "cuptiProfilerBeginSession", "cuptiRangeProfilerEnable", "cuptiPCSamplingEnable", "cuptiSassMetricsEnable";
         call(Purpose::Switch(Use::Counters, 0, false)) => "cuptiProfilerEndSession", "cuptiRangeProfilerDisable", "cuptiPCSamplingDisable", "cuptiSassMetricsDisable";
+        call(Purpose::Switch(Use::BySubscriber, 0, true)) => "cuptiActivityRegisterCallbacks_v2", "cuptiActivitySetAttribute_v2",
+            "cuptiActivityEnable_v2", "cuptiActivityEnableAndDump_v2", "cuptiActivityEnableDriverApi_v2", "cuptiActivityEnableRuntimeApi_v2";
         call(Purpose::Flush) => "cuptiActivityFlushAll", "cuptiActivityFlush";
         call(Purpose::Finalize) => "cuptiFinalize";
     }],

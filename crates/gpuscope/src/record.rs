@@ -138,6 +138,7 @@ impl RecordArguments {
         };
         let wants = |part| !self.without.iter().any(|&left_out| [part, HostPart::Host].contains(&left_out));
         Options {
+            needs_stdout: false,
             command: self.command.clone(),
             title: None,
             profile: None,

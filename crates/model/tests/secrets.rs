@@ -45,6 +45,10 @@ const COMMANDS: &str = r#"
     wget https://example.invalid/a?X-Amz-Credential=«FAKE%2F1»&X-Amz-Expires=60&X-Amz-Signature=«fake»
     wget https://example.invalid/a?sv=2020&sig=«FAKE%3D»#part https://example.invalid/?key=«FAKE»&q=1
     curl -u bob:«FAKE» -su bob:«1234» -ubob:«FAKE» --user=bob:«FAKE» -u «FAKE0123456789FAKE»: x
+    mpiexec -genv HF_TOKEN «FAKE» -env WANDB_API_KEY «FAKE» -genv OMP_NUM_THREADS 4 app
+    train.py --opts WANDB.API_KEY «FAKE0123456789» SOLVER.LR 0.1
+    vllm serve m --api-key «FAKE» «FAKE0123456789» model --port 80
+    openssl enc -d -k «FAKE» -in x
     sshpass -p «FAKE» ssh -p 22 host
     mysql -u bob -p«FAKE» db
     docker login -u bob -p «FAKE» registry
@@ -170,6 +174,7 @@ fn source_lines() {
         password = getpass("Password: ")
         print("token:", token, "of", n); print(f"token={token} api_key: {api_key}")
         printf("token=%d key=%s\n", token, key);
+        headers = {"Authorization": "Bearer " + "«FAKE»"}
         headers = {"Authorization": f"Bearer {token}"}
         rows.sort(key="length"); batch = {"key": "text"}; columns = ["token", "label", "password", "user"]
         for name in ["HF_TOKEN", "HF_HOME"]: parser.add_argument("--token", "-t", help="Your token")

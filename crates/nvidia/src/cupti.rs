@@ -52,6 +52,7 @@ pub mod migration_counter {
 }
 
 pub mod status {
+    pub const NOT_SUPPORTED: u32 = 27;
     pub const OTHER_SUBSCRIBER: u32 = 39;
 }
 
@@ -126,6 +127,18 @@ pub struct SubscriberParams {
     pub name: *const c_char,
     pub other_name: *mut c_char,
     pub other_name_size: usize,
+}
+
+/// Newer releases have a flag after the fields above.
+///
+/// # Safety
+/// The pointer must be null or to parameters whose size is set.
+pub unsafe fn asks_for_many_subscribers(params: *const SubscriberParams) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        params.as_ref().is_some_and(|params| params.struct_size > size_of_val(params))
+            && *params.add(1).cast::<u8>() != 0
+    }
 }
 
 #[repr(C)]

@@ -15,6 +15,9 @@ const DEFLATED_AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.de
 /// Its CRC-32 and its length.
 const FINGERPRINT: &str = env!("GPUSCOPE_AGENT_FINGERPRINT");
 
+/// The highest minor version of glibc that it refers to.
+pub const LEAST_GLIBC: u32 = include!(concat!(env!("OUT_DIR"), "/least_glibc"));
+
 /// Two copies, because the loader gives one file only one table of symbols. The preloaded one hides all of its own.
 pub struct AgentFiles {
     pub preloaded: PathBuf,

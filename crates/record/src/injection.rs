@@ -15,7 +15,7 @@ use memchr::memmem;
 use crate::agent_file::AgentFiles;
 
 pub fn obstacle_in(program: &Path) -> Option<Unfollowed> {
-    preload::obstacle_in(&CString::new(program.as_os_str().as_bytes()).ok()?)
+    preload::obstacle_in(&CString::new(program.as_os_str().as_bytes()).ok()?, crate::agent_file::LEAST_GLIBC)
 }
 
 fn name_of(program: &OsStr) -> String {

@@ -15,12 +15,12 @@ use gpuscope_spool::machine;
 use gpuscope_spool::preload::Unfollowed;
 use gpuscope_spool::profile::ProfileChoice;
 use gpuscope_spool::settings::{self, HostChoice, Settings, WindowChoice};
-use gpuscope_store::folder::Claim;
+use gpuscope_store::folder::{Claim, GIT_IGNORE_FILE};
 use gpuscope_store::manifest::Command;
 
 use crate::agent_file::AgentFiles;
 use crate::converter::{Converter, Task};
-use crate::signals::Relay;
+use crate::signals::{self, Relay};
 use crate::{agent_file, injection, now_ns, outside};
 
 const DEFAULT_FOLDER_PREFIX: &str = "gpuscope-";
@@ -33,6 +33,8 @@ pub struct Options {
     pub title: Option<String>,
     pub output: Option<PathBuf>,
     pub replace: bool,
+    /// The caller prints there afterwards.
+    pub needs_stdout: bool,
     pub cupti: Option<PathBuf>,
     pub all_calls: bool,
     pub whole_graphs: bool,
@@ -117,7 +119,9 @@ fn claim_folder(options: &Options) -> gpuscope_store::Result<Claim> {
     });
     match &options.output {
         Some(root) => Claim::new(root, command, job, options.replace),
-        None => Claim::first_free(DEFAULT_FOLDER_PREFIX, &command, job),
+        // Or the job would find its checkout changed, and `git clean` would remove the recording.
+        None => Claim::first_free(DEFAULT_FOLDER_PREFIX, &command, job)
+            .inspect(|claim| _ = fs::write(claim.root.join(GIT_IGNORE_FILE), "*\n")),
     }
 }
 
@@ -159,6 +163,8 @@ pub fn record(options: &Options, tell: impl Fn(News), report: impl Fn(&Path)) ->
         profile: options.profile.clone(),
         host: options.host,
         recorder_host: machine::host_name(),
+        recorder_pid: process::id(),
+        least_glibc: agent_file::LEAST_GLIBC,
     };
     let file = check_startable(program)?;
     let obstacle = settings.host.needs_preload().then(|| injection::obstacle_in(&file)).flatten();
@@ -190,6 +196,7 @@ pub fn record(options: &Options, tell: impl Fn(News), report: impl Fn(&Path)) ->
         relay.spawn(&mut command).map_err(|cause| CannotStart { program: program.clone(), cause }.into())
     });
     let job = started.inspect_err(|_| claim.take().map_or((), Claim::withdraw))?;
+    signals::close_inherited_files(options.needs_stdout);
     let Some(mut claim) = claim else { return Ok(ending_of(relay.wait(job, None)?)) };
 
     if claim.is_shared && claim.command.id == 0 {

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 
 use serde::{Deserialize, Serialize};
 
-use crate::raw::{self, RawFile};
+use crate::raw::{self, Map, RawFile};
 use crate::settings::AGENT_FILE_PREFIX;
 
 pub const VARIABLE: &str = "LD_PRELOAD";
@@ -18,7 +18,7 @@ pub enum Unfollowed {
     NoPreload,
     /// It runs as another user, or sees other files.
     NoAccess,
-    /// It is for another processor or C library, whose loader would complain about the agent.
+    /// It is for another processor, or another or too old a C library, whose loader would complain about the agent.
     OtherPlatform,
     /// The loader ignores our variables in a set-user-ID or set-group-ID program.
     Privileged,
@@ -36,8 +36,25 @@ pub fn libraries(list: &[u8]) -> impl Iterator<Item = &[u8]> {
     list.split(|byte| b": ".contains(byte)).filter(|library| !library.is_empty())
 }
 
+/// The minor version of a loader's glibc. It is in the name of the file up to 2.33, and in its text from then on.
+#[inline(never)]
+fn glibc_of(loader: &CStr) -> Option<u32> {
+    let number_after = |text: &[u8], mark: &[u8]| {
+        str::from_utf8(text[memchr::memmem::rfind(text, mark)? + mark.len()..].get(..2)?).ok()?.parse().ok()
+    };
+    let mut name = [0; 256];
+    // SAFETY: the path ends with a zero, and the buffer has room for so many bytes.
+    unsafe { libc::readlink(loader.as_ptr(), name.as_mut_ptr().cast(), name.len()) };
+    number_after(loader.to_bytes(), b"ld-2.").or(number_after(&name, b"ld-2.")).or_else(|| {
+        let file = RawFile::open(loader)?;
+        let text = Map::read_only(&file, 0, raw::status_of(file.as_raw_fd())?.st_size as usize).ok()?;
+        // SAFETY: so many bytes are mapped, and nobody writes to a loader.
+        number_after(unsafe { std::slice::from_raw_parts(text.start(), text.bytes()) }, b"release version 2.")
+    })
+}
+
 /// What a program's file says against preloading the agent. A script is judged by its interpreter.
-pub fn obstacle_in(program: &CStr) -> Option<Unfollowed> {
+pub fn obstacle_in(program: &CStr, least_glibc: u32) -> Option<Unfollowed> {
     const OWN_MACHINE: u16 = if cfg!(target_arch = "x86_64") { libc::EM_X86_64 } else { libc::EM_AARCH64 };
     // These change the user, and are static, so the agent does not see them do it.
     if matches!(program.to_bytes().rsplit(|&byte| byte == b'/').next()?, b"gosu" | b"su-exec") {
@@ -56,7 +73,16 @@ pub fn obstacle_in(program: &CStr) -> Option<Unfollowed> {
     let header = buffer[..length].strip_prefix(b"\x7fELF")?;
     let is_native =
         header.first() == Some(&libc::ELFCLASS64) && header.get(14..16) == Some(&OWN_MACHINE.to_le_bytes());
-    if !is_native || header.windows(9).any(|text| text == b"/ld-musl-") {
+    let loader =
+        header.split_inclusive(|&byte| byte == 0).find(|text| text.windows(4).any(|part| part == b"/ld-"));
+    let loader = loader.and_then(|text| {
+        CStr::from_bytes_with_nul(&text[text.iter().position(|&byte| byte == b'/')?..]).ok()
+    });
+    let is_unfit = |loader: &CStr| {
+        loader.to_bytes().windows(9).any(|part| part == b"/ld-musl-")
+            || glibc_of(loader).is_some_and(|minor| minor < least_glibc)
+    };
+    if !is_native || loader.is_some_and(is_unfit) {
         return Some(Unfollowed::OtherPlatform);
     }
     let status = raw::status_of(file.as_raw_fd())?;

@@ -102,3 +102,9 @@ pub fn with_thread_state<T>(
         peak_memory_bytes: peak_memory_bytes.map(|kibibytes| kibibytes << 10),
     })
 }
+
+pub fn parent_of(pid: i32) -> Option<i32> {
+    let status = RawFile::open_formatted(format_args!("/proc/{pid}/status"))?;
+    status
+        .find_line(&mut [0; 128], |line| Some(number(line.strip_prefix(b"PPid:")?.trim_ascii(), 10)? as i32))
+}

@@ -83,6 +83,9 @@ pub struct Settings {
     pub host: HostChoice,
     /// The recorder measures the energy of this host itself.
     pub recorder_host: String,
+    pub recorder_pid: u32,
+    /// The agent needs at least this glibc 2.x.
+    pub least_glibc: u32,
 }
 
 impl Settings {

@@ -20,6 +20,7 @@ const STALE_LOCK: Duration = Duration::from_secs(10);
 /// Holds an empty file for each rank that is done, and the mark of the one that reports.
 pub(crate) const DONE_FOLDER: &str = "done";
 pub(crate) const REPORTED_FILE: &str = "reported";
+pub const GIT_IGNORE_FILE: &str = ".gitignore";
 /// Blanks kept after a command's JSON, so that its ending can be written when the disk is full.
 const ROOM_FOR_ENDING_BYTES: usize = 128;
 
@@ -193,6 +194,7 @@ impl Claim {
         if !self.is_shared && remove_recording(&self.root).is_ok() {
             let _ = fs::remove_file(self.root.join(MANIFEST_FILE));
             if self.has_made_root {
+                let _ = fs::remove_file(self.root.join(GIT_IGNORE_FILE));
                 let _ = fs::remove_dir(&self.root);
             }
         }

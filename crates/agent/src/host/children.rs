@@ -103,7 +103,8 @@ fn value_of<'a>(entry: &'a CStr, name: &str) -> Option<&'a [u8]> {
 /// Judges the file that a call will run. `None` if it will find none.
 #[inline(never)]
 fn inspect(program: &CStr, searches_path: bool) -> Option<Option<Unfollowed>> {
-    let judge = |path: &CStr| may_access(path, libc::X_OK).then(|| preload::obstacle_in(path));
+    let least_glibc = crate::process::settings().map_or(0, |settings| settings.least_glibc);
+    let judge = |path: &CStr| may_access(path, libc::X_OK).then(|| preload::obstacle_in(path, least_glibc));
     if !searches_path || program.to_bytes().contains(&b'/') {
         return judge(program);
     }

@@ -9,6 +9,7 @@ mod files;
 mod mpi;
 mod openmp;
 mod pen;
+mod process_group;
 mod sampler;
 mod signal;
 mod signal_stack;
@@ -47,6 +48,7 @@ pub static C_LIBRARY: Family = Family {
         linking::HOOKS,
         children::HOOKS,
         files::HOOKS,
+        process_group::HOOKS,
         signal::HOOKS,
         signal_stack::HOOKS,
         threads::HOOKS,

@@ -55,7 +55,17 @@ pub struct Bindings(UnsafeCell<[MaybeUninit<Binding<()>>; STUB_COUNT]>);
 // SAFETY: each binding is written once, under the lock, before the address of its stub is known to anybody.
 unsafe impl Sync for Bindings {}
 
-pub static BINDINGS: Bindings = Bindings(UnsafeCell::new([const { MaybeUninit::uninit() }; STUB_COUNT]));
+pub static BINDINGS: Bindings = Bindings(UnsafeCell::new([const { MaybeUninit::zeroed() }; STUB_COUNT]));
+
+/// The function that a stub stands for.
+pub fn real_behind(stub: usize) -> Option<usize> {
+    let offset =
+        stub.checked_sub(machine::stubs as *const () as usize).filter(|offset| offset % STUB_BYTES == 0)?;
+    // SAFETY: the place is in the array, whose unused bindings are zeros.
+    let real =
+        |index| unsafe { (&raw const (*BINDINGS.0.get().cast::<Binding<()>>().add(index)).real).read() };
+    (offset / STUB_BYTES < STUB_COUNT).then(|| real(offset / STUB_BYTES)).filter(|&real| real != 0)
+}
 
 /// Gives the address of a stub, unless all are taken. A library that is loaded again in its old place gets its old stubs.
 pub fn bind(hook: &Hook, real: usize, siblings: [usize; 2]) -> Option<usize> {

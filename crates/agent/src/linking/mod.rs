@@ -83,5 +83,26 @@ unsafe extern "C-unwind" fn unload(binding: &Binding<()>, call: Call) -> usize {
     status
 }
 
+/// Programs ask where `MPI_Init` is in order to find the library.
+unsafe extern "C-unwind" fn describe_address(binding: &Binding<()>, call: Call) -> usize {
+    let mut arguments @ [address, info, ..] = call.registers();
+    let real = binding::real_behind(address);
+    arguments[0] = real.unwrap_or(address);
+    // SAFETY: the arguments are the program's, but for an address that is only looked up. If that succeeds, the second
+    // points to a `Dl_info`.
+    unsafe {
+        let status = binding.forward(arguments);
+        let symbols =
+            real.filter(|_| status as i32 != 0).and_then(|real| Object::containing(real)?.symbols());
+        if let Some(symbol) =
+            symbols.and_then(|all| all.definitions().into_iter().find(|symbol| symbol.address == address))
+        {
+            let info = &mut *(info as *mut libc::Dl_info);
+            (info.dli_sname, info.dli_saddr) = (symbol.name().as_ptr().cast(), address as *mut _);
+        }
+        status
+    }
+}
+
 /// `dlopen` is left alone, because it searches by who called it.
-pub static HOOKS: &[Hook] = hooks! { unload(()) => "dlclose"; };
+pub static HOOKS: &[Hook] = hooks! { unload(()) => "dlclose"; describe_address(()) => "dladdr", "dladdr1"; };

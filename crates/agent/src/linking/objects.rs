@@ -11,6 +11,7 @@ use libc::{Elf64_Ehdr, Elf64_Phdr, Elf64_Sym, dl_phdr_info};
 use super::machine::SYMBOL_RELOCATIONS;
 
 const DT_PLTRELSZ: usize = 2;
+const DT_PLTGOT: usize = 3;
 const DT_HASH: usize = 4;
 const DT_STRTAB: usize = 5;
 const DT_SYMTAB: usize = 6;
@@ -208,6 +209,13 @@ impl Object {
     /// The address of what it defines by that name.
     pub fn symbol(&self, name: &str) -> Option<usize> {
         self.symbols()?.current(name.as_bytes()).map(|symbol| symbol.address)
+    }
+
+    /// The words through which the procedure linkage table jumps.
+    pub fn plt_slots(&self) -> Option<Range<usize>> {
+        const RESERVED_WORDS: usize = 3;
+        let start = self.table::<usize>(DT_PLTGOT)?.wrapping_add(RESERVED_WORDS);
+        Some(start as usize..start.wrapping_add(self.dynamic(DT_PLTRELSZ)? / 24) as usize)
     }
 
     /// Each word that holds the address of a symbol, with the index of that symbol. Until a lazy one is first called, the

@@ -7,7 +7,7 @@
 use std::ffi::{c_char, c_void};
 use std::mem::{offset_of, transmute};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::{panic, ptr};
 
 use gpuscope_spool::settings::CUDA_AGENT_SUFFIX;
@@ -53,6 +53,7 @@ extern "C" fn on_relocation() -> extern "C" fn() {
     let _ = panic::catch_unwind(|| {
         let is_preloaded = !has_environment();
         if is_preloaded {
+            exchange_plt_slots(false);
             bind_to_c_library();
         }
         // SAFETY: nothing is allocated yet. Being the first, these fork handlers hold the allocator's lock during no other.
@@ -62,6 +63,7 @@ extern "C" fn on_relocation() -> extern "C" fn() {
             hide_exports();
             hide_name_from_asan();
             super::interpose(crate::ALL_FAMILIES);
+            exchange_plt_slots(true);
         }
     });
     construct
@@ -71,6 +73,7 @@ extern "C" fn on_relocation() -> extern "C" fn() {
 extern "C" fn construct() {
     restore_name();
     if IS_PRELOADED.load(Relaxed) {
+        bind_plt_slots_again();
         crate::host::start();
     } else if preloaded_copy_of(construct as *const () as usize).is_none() {
         crate::guest::enter(|| super::interpose(crate::GPU_FAMILIES));
@@ -104,6 +107,32 @@ fn bind_to_c_library() -> Option<()> {
     // What follows must load its addresses from the slots anew.
     std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
     Some(())
+}
+
+/// What the slots of the procedure linkage table held before we bound them, and later what we bound them to, or 0.
+static PLT_SLOTS: [AtomicUsize; 1024] = [const { AtomicUsize::new(0) }; _];
+
+/// The loader may not have come to these slots yet. Under `LD_AUDIT` or `LD_PROFILE` it then adds to what they hold, so they
+/// are saved first and put back afterwards.
+fn exchange_plt_slots(puts_back: bool) -> Option<()> {
+    for (address, saved) in Object::own().plt_slots()?.step_by(size_of::<usize>()).zip(&PLT_SLOTS) {
+        // SAFETY: it is an aligned word of ours, and still writable.
+        let slot = unsafe { AtomicUsize::from_ptr(address as *mut usize) };
+        let (now, before) = (slot.load(Relaxed), saved.load(Relaxed));
+        saved.store(if now == before { 0 } else { now }, Relaxed);
+        if puts_back {
+            slot.store(before, Relaxed);
+        }
+    }
+    Some(())
+}
+
+fn bind_plt_slots_again() -> Option<()> {
+    let own = Object::own();
+    let slots =
+        own.plt_slots()?.step_by(size_of::<usize>()).zip(PLT_SLOTS.iter().map(|saved| saved.load(Relaxed)));
+    // SAFETY: the words are ours, and held these addresses before.
+    unsafe { write_words(&own, &mut slots.filter(|slot| slot.1 != 0).collect::<Vec<_>>()) }.ok()
 }
 
 /// The loader passes over a symbol whose value is 0. CUDA and NVTX find theirs in a second copy of this library.

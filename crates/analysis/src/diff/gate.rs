@@ -1,7 +1,7 @@
 //! The gate for CI: whether the step, or else the run, or the kernels grew beyond a limit and beyond noise.
 
 use gpuscope_model::Text;
-use gpuscope_model::diagnostic::Severity;
+use gpuscope_model::diagnostic::{Diagnostic, Severity};
 use gpuscope_model::measures::Metric;
 use gpuscope_store::Result;
 
@@ -38,7 +38,11 @@ fn is_in_both(row: &&Comparison) -> bool {
 fn missing_work(views: [&View; 2], has_kernels: bool) -> Result<Option<Text>> {
     let base = diagnostics::diagnostics(views[0])?;
     let found = diagnostics::diagnostics(views[1])?.into_iter().map(|row| row.diagnostic).find(|problem| {
-        let is_new = base.iter().all(|known| known.diagnostic.code != problem.code);
+        let is_same = |known: &Diagnostic| {
+            known.code == problem.code
+                && (&*known.code != "program_failed" || known.message == problem.message)
+        };
+        let is_new = !base.iter().any(|known| is_same(&known.diagnostic));
         match problem.severity {
             Severity::Error => is_new || !has_kernels,
             _ => is_new && CUT_SHORT.contains(&&*problem.code),

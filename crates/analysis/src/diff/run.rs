@@ -6,7 +6,7 @@ use gpuscope_store::Result;
 use super::{COPY_NOISE, Comparison, HOST_NOISE, Kind, MOST_HOST_JITTER_NS, Measured, STANDARD_ERRORS};
 use crate::steps::Loop;
 use crate::survey::Survey;
-use crate::{Name, View, devices, job};
+use crate::{Name, View, devices, diagnostics, job};
 
 pub const SPAN: &str = "span";
 pub const STEP: &str = "step";
@@ -33,13 +33,18 @@ pub(super) struct Run {
     busy: Option<Time>,
     idle: Option<Time>,
     wall: Option<Time>,
+    /// How long it waited for other jobs, and the rest of its wall time.
+    load_ns: [f64; 2],
     /// Of the process and GPU whose steps take longest.
     steps: Option<Loop>,
 }
 
 /// How long its threads waited for a core, but at most the time in which none of them ran. A job whose own threads
-/// fill the cores has no such time.
+/// fill the cores has no such time, and neither has one with children that we did not follow.
 fn wait_for_other_jobs_ns(view: &View) -> Result<f64> {
+    if diagnostics::diagnostics(view)?.iter().any(|row| &*row.diagnostic.code == "not_followed") {
+        return Ok(0.0);
+    }
     let (mut queued_ns, mut cpu_ns) = (0.0, 0.0);
     for part in &view.recording.parts {
         for thread in part.load::<Thread>()? {
@@ -71,22 +76,18 @@ impl Run {
         let times: Vec<_> = devices::devices(view)?.into_iter().filter_map(|row| row.times).collect();
         let sum =
             |figure: fn(&devices::DeviceTimes) -> i64| times.iter().map(figure).reduce(i64::saturating_add);
-        let chance_ns = wait_for_other_jobs_ns(view)?;
+        let wait_ns = wait_for_other_jobs_ns(view)?;
         let host_span = host_span_ns(view).filter(|_| !has_wall).map(|ns| Time {
             ns,
-            chance_ns: chance_ns + if view.recording.is_imported() { 0.0 } else { START_JITTER_NS },
+            chance_ns: if view.recording.is_imported() { 0.0 } else { START_JITTER_NS },
         });
         let loops = survey.loops.iter().map(|(_, steps)| steps);
         Ok(Self {
-            span: times
-                .iter()
-                .map(|times| times.span_ns())
-                .max()
-                .map(|ns| Time { ns, chance_ns })
-                .or(host_span),
+            span: times.iter().map(|times| times.span_ns()).max().map(Time::exact).or(host_span),
             busy: sum(|times| times.busy_ns).map(Time::exact),
             idle: sum(|times| times.idle_ns).map(Time::exact),
-            wall: view.recording.wall_ns().filter(|_| has_wall).map(|ns| Time { ns, chance_ns }),
+            wall: view.recording.wall_ns().filter(|_| has_wall).map(Time::exact),
+            load_ns: [wait_ns, view.recording.wall_ns().unwrap_or(0) as f64 - wait_ns],
             steps: loops.max_by_key(|steps| steps.durations.median_ns()).cloned(),
         })
     }
@@ -122,7 +123,7 @@ fn are_alike(base: &Loop, new: &Loop, launches: [Option<u64>; 2]) -> bool {
 }
 
 /// `noise_ns` is given the base's time, and the chance of both runs together.
-fn row(name: &str, sides: [Option<Time>; 2], noise_ns: fn(f64, f64) -> f64) -> Option<Comparison> {
+fn row(name: &str, sides: [Option<Time>; 2], noise_ns: impl Fn(f64, f64) -> f64) -> Option<Comparison> {
     let [base_chance_ns, new_chance_ns] = sides.map(|side| side.map_or(0.0, |time| time.chance_ns));
     let noise_ns = noise_ns(sides[0].map_or(0.0, |time| time.ns as f64), base_chance_ns.hypot(new_chance_ns));
     let [base, new] =
@@ -137,23 +138,39 @@ fn row(name: &str, sides: [Option<Time>; 2], noise_ns: fn(f64, f64) -> f64) -> O
     })
 }
 
+/// How much longer the slower run waited for other jobs than it would have under the other run's load.
+fn explained_by_load_ns(mut runs: [[f64; 2]; 2]) -> f64 {
+    runs.sort_by(|one, other| (one[0] + one[1]).total_cmp(&(other[0] + other[1])));
+    let [[faster_wait_ns, faster_own_ns], [wait_ns, own_ns]] = runs;
+    (wait_ns - faster_wait_ns * own_ns / faster_own_ns.max(1.0)).max(0.0)
+}
+
 /// `kernels` is the row of all kernels.
 pub(super) fn compare(runs: [&Run; 2], kernels: Option<Comparison>) -> Vec<Comparison> {
     let launches = kernels.as_ref().map_or([None; 2], |all| [all.base, all.new].map(|side| side?.count));
     let loops = runs[0].steps.as_ref().zip(runs[1].steps.as_ref());
     let has_step = loops.is_none_or(|(base, new)| are_alike(base, new, launches));
     let has_mean = has_step && runs.into_iter().any(Run::has_stalls);
+    let load_ns = explained_by_load_ns(runs.map(|run| run.load_ns));
     let of_step = |ns: f64, chance_ns| (ns * HOST_NOISE).max(chance_ns);
     let rows = [
         row(SPAN, runs.map(|run| run.span), |ns, chance_ns| {
-            (ns * HOST_NOISE).max(MOST_HOST_JITTER_NS) + chance_ns
+            (ns * HOST_NOISE).max(MOST_HOST_JITTER_NS) + chance_ns + load_ns
         }),
         row(STEP, runs.map(Run::median_step), of_step).filter(|_| has_step),
         row(MEAN_STEP, runs.map(Run::mean_step), of_step).filter(|_| has_mean),
         row("busy", runs.map(|run| run.busy), |ns, _| ns * COPY_NOISE),
         row("idle", runs.map(|run| run.idle), |ns, _| ns * HOST_NOISE),
         kernels,
-        row(WALL, runs.map(|run| run.wall), |ns, chance_ns| ns * HOST_NOISE + START_JITTER_NS + chance_ns),
+        row(WALL, runs.map(|run| run.wall), |ns, _| ns * HOST_NOISE + START_JITTER_NS + load_ns),
     ];
     rows.into_iter().flatten().collect()
+}
+
+#[test]
+fn only_a_greater_load_explains_a_longer_run() {
+    assert_eq!(explained_by_load_ns([[0.0, 100.0], [80.0, 100.0]]), 80.0);
+    assert_eq!(explained_by_load_ns([[80.0, 100.0], [0.0, 100.0]]), 80.0);
+    assert_eq!(explained_by_load_ns([[100.0, 100.0], [200.0, 200.0]]), 0.0);
+    assert_eq!(explained_by_load_ns([[100.0, 100.0], [0.0, 300.0]]), 0.0);
 }

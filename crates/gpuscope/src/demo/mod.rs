@@ -29,6 +29,7 @@ fn record_program(root: &Path, replace: bool) -> anyhow::Result<Ending> {
         title: Some("gpuscope demo".to_owned()),
         output: Some(root.to_owned()),
         replace,
+        needs_stdout: true,
         ..Options::default()
     };
     let tell_trouble = |news: News| {

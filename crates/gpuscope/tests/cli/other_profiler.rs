@@ -126,3 +126,23 @@ fn a_cupti_with_known_faults_is_spared_those_calls() {
         (json!({"inside": 3}), vec!["cupti_faulty".to_owned()])
     );
 }
+
+/// Mosaic GPU's profiler has no callback, and XLA first asks to be one of several subscribers.
+#[test]
+fn it_may_subscribe_without_a_callback_but_not_as_one_of_several() {
+    let source = r#"
+        #include <cstdio>
+        #include <cstdlib>
+        #include <dlfcn.h>
+        int main() {
+          void *cupti = dlopen(getenv("STANDIN"), RTLD_NOW), *handle = nullptr;
+          ((int (*)())dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection"))();
+          for (size_t allows_others : (size_t[]){1, 0}) {
+            size_t params[5] = {sizeof params, 0, 0, 0, allows_others};
+            printf("%d ", ((int (*)(void *, void *, void *, void *))dlsym(cupti, "cuptiSubscribe_v2"))(&handle, nullptr, nullptr, params));
+          }
+        }"#;
+    let bench = Bench::new();
+    let Some(()) = compile(source, &["-ldl"], &bench.path("subscriber")) else { return };
+    assert_eq!(run(&mut bench.gpuscope("record -q -o run -- ./subscriber")).exits(0).stdout, "27 0 ");
+}

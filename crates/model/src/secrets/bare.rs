@@ -96,3 +96,14 @@ pub fn secret_after(text: &str, name: Name, piece_start: Option<usize>) -> Optio
     (is_bare && !is_next_flag && is_secret(kind, value))
         .then(|| start..start + value_at(text, start, name, extent).len())
 }
+
+/// The word after one secret of a flag, if it looks like another.
+pub fn further_secret(text: &str, name: Name, last_end: usize) -> Option<Span> {
+    let is_list =
+        name.is_flag() && name.meaning.kind == Kind::Credential && is_space(text.as_bytes()[name.end()]);
+    (is_list && is_space(*text.as_bytes().get(last_end)?)).then_some(())?;
+    let word = last_end + 1..last_end + 1 + count(text, last_end + 1, is_name_byte);
+    let is_whole = text.as_bytes().get(word.end).is_none_or(|&byte| is_space(byte));
+    (is_whole && !text[word.clone()].starts_with('-') && is_secret(Kind::Doubtful, &text[word.clone()]))
+        .then_some(word)
+}

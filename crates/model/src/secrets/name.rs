@@ -71,11 +71,13 @@ impl<'a> Name<'a> {
     /// Of a value that follows after a space or as the next argument.
     pub fn kind_of_next_word(&self) -> Option<Kind> {
         let command = self.before.trim_end_matches([' ', '\0']);
-        let is_set = ["set", "setenv", "define"].iter().any(|verb| command.ends_with(verb));
+        let is_set = ["set", "setenv", "define", "-env", "-genv"].iter().any(|verb| command.ends_with(verb));
         match self.text {
             _ if self.is_flag() || is_set => Some(self.kind_if(!self.meaning.is_action)),
             "Bearer" => Some(Kind::Token),
             "login" | "bearer" | "token" | "authtoken" | "add-authtoken" => Some(Kind::Doubtful),
+            // A setting and its value may be two arguments, as in `WANDB.API_KEY x`.
+            _ if !self.meaning.is_one_word && self.meaning.kind >= Kind::Credential => Some(Kind::Doubtful),
             _ => None,
         }
     }
@@ -114,6 +116,7 @@ impl<'a> Name<'a> {
             Some(right) if matches!(right, "" | ">") || is_wrapped(right) => Some(self.meaning.kind),
             _ if link.is_empty() => self.kind_of_next_word().filter(|_| !is_quoted && !is_flag(value)),
             Some("{") => None,
+            None if self.text == "Bearer" && link.trim_start_matches(QUOTES) == "+" => Some(Kind::Token),
             _ if is_name => None,
             right => self.kind_of_argument(right.unwrap_or(&link), is_quoted),
         };

@@ -22,6 +22,8 @@ fn password_flag(before: &str, word: &str) -> Option<PasswordFlag> {
         "mysql" | "mysqldump" | "mysqladmin" | "mariadb" | "7z" => ("-p", true),
         "zip" | "unzip" | "ipmitool" => ("-P", false),
         "redis-cli" => ("-a", false),
+        "enc" if follows("openssl") => ("-k", false),
+        "tao" => ("-k", false),
         _ => return None,
     };
     Some(PasswordFlag { text, is_attached })

@@ -86,8 +86,14 @@ impl<'a> Scanner<'a> {
         let name = *self.name.insert(Name::at(text, word)?);
         let secret = is_shell.then(|| bare::secret_after(text, name, self.piece_start))??;
         self.name = None;
-        self.spans.push(secret.clone());
-        Some(secret.end)
+        let mut end = secret.end;
+        self.spans.push(secret);
+        // A flag may take several, as vLLM's `--api-key` does.
+        while let Some(next) = bare::further_secret(text, name, end) {
+            end = next.end;
+            self.spans.push(next);
+        }
+        Some(end)
     }
 }
 

@@ -1,5 +1,7 @@
 //! What this process inherited and has since changed. The job gets it as it was.
 
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -53,5 +55,22 @@ impl Inherited {
             closed.for_each(|(stream, _)| _ = libc::close(stream));
         }
         self.mask.change_mask(libc::SIG_SETMASK);
+    }
+}
+
+/// Once the job has them. A pipe then ends, and a lock is freed, as soon as the job closes its own. Our messages need stderr.
+pub fn close_inherited_files(keeps_stdout: bool) {
+    let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let all: Vec<i32> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { return };
+    for descriptor in
+        all.into_iter().filter(|&descriptor| descriptor != 2 && !(keeps_stdout && descriptor == 1))
+    {
+        // SAFETY: all that this program opens is closed on exec, so no value here owns another descriptor.
+        unsafe {
+            if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
+                libc::dup2(null.as_raw_fd(), descriptor);
+            }
+        }
     }
 }

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use libc::{SIGCHLD, SIGCONT, c_int, pid_t};
 
 use self::inherited::Inherited;
+pub use self::inherited::close_inherited_files;
 use self::set::{Received, SignalSet};
 use self::witness::Witness;
 pub use self::witness::serve_as_witness_if_asked;

@@ -149,7 +149,10 @@ pub fn serve_as_witness_if_asked() -> bool {
     // SAFETY: the name ends with a zero.
     unsafe { libc::prctl(libc::PR_SET_NAME, c"signal-witness".as_ptr()) };
     let mut job = 0;
-    let _ = io::stdin().as_fd().try_clone_to_owned().and_then(|socket| serve(&socket.into(), &mut job));
+    let _ = io::stdin().as_fd().try_clone_to_owned().and_then(|socket| {
+        super::close_inherited_files(false);
+        serve(&socket.into(), &mut job)
+    });
     // The kernel has done this already, unless the job has changed its user or asked for another signal.
     signal(job, SIGKILL);
     true

@@ -76,6 +76,9 @@ alike! {
     bound_at_once: "build symbols -ldl" => "LD_BIND_NOW=1 $run ./symbols looks_up";
     own_allocator_and_strings: "build own_runtime -fno-builtin -rdynamic" => "$run ./own_runtime";
     heap_is_untouched: "build symbols -ldl" => "$run ./symbols measures_heap";
+    profiled_by_the_loader: => "$run env LD_PROFILE=libm.so.6 LD_PROFILE_OUTPUT=$PWD echo word";
+    audited_by_the_loader ["sotruss"]: => "$run sotruss -F echo -o log /bin/echo word";
+    owner_of_a_function: "echo '#define _GNU_SOURCE\n#include <dlfcn.h>\nint main() { Dl_info i; dladdr(dlsym(0, \"pthread_create\"), &i); printf(\"%s %s\", i.dli_fname, i.dli_sname); }' | c -ldl" => "$run ./a.out";
     listed_libraries: => "$run ldd /bin/ls | cut -d'(' -f1";
     static_program: "build inheritance -static" => "$run ./inheritance tell";
     musl_program ["musl-gcc"]: "echo 'int main() { puts(\"musl\"); }' | CC=musl-gcc c" => "$run ./a.out && $run sh -c ./a.out";
@@ -124,6 +127,10 @@ alike! {
     signal_to_the_parent: => "trap 'got=1' USR1; $run sh -c 'kill -USR1 $PPID; echo sent; sleep 0.5'; echo $? $got";
     timeout_ends_it: => "timeout 0.5 $run sh -c 'trap \"echo ended; exit 3\" TERM; sleep 60 & wait'; echo $?";
     death_by_signal: => "exec 2>/dev/null; $run sh -c 'kill -SEGV $$'; echo $?";
+    leader_ends_its_group ["setsid bash"]: => "setsid -w $run bash -c 'trap : TERM; sleep 60 & sleep 0.3; kill -- -$$; wait $!; wait $!; echo $?' 2>&1 | grep -v Terminated";
+    leader_stays_in_its_group ["setsid"]: => "setsid -w $run python3 -c 'import os; g = os.getpgrp(); os.getsid(0) == os.getpid() or os.setpgrp(); print(g == os.getpgrp())'";
+    closed_output_ends_the_pipe: => "rm -f read; $run sh -c 'echo a; exec >&-; timeout 20 sh -c \"until [ -e read ]; do sleep 0.05; done\" || echo late >&2' | { cat; touch read; }";
+    closed_file_frees_its_lock ["flock"]: => "exec 9>lock; flock 9; exec $run sh -c 'exec 9>&-; flock -w 20 lock echo free'";
     gprof ["gprof"]: "build sanitized -pg" => "$run ./sanitized && gprof -b -p sanitized | grep -c burn";
 
     // Limits and users.

@@ -180,3 +180,19 @@ fn a_child_that_cannot_be_followed_is_named() {
         assert!(bench.problems().contains(&"not_followed".to_owned()));
     }
 }
+
+#[test]
+fn a_program_with_too_old_a_glibc_runs_unrecorded() {
+    let build = "ln -s /usr/lib/$(cc -print-multiarch)/ld-linux*.so.? ld-2.17.so && echo 'int main() {}' | cc -x c - -Wl,-I$PWD/ld-2.17.so -o old";
+    let Some(bench) = Bench::built(&[build]) else { return };
+    for command in ["./old", "sh -c ./old"] {
+        bench.sh(&format!("$record -- {command}")).unwrap().exits(0).says("The program old is not recorded");
+    }
+}
+
+#[test]
+fn git_does_not_see_the_default_folder() {
+    let bench = Bench::new();
+    let script = "git init -q work && cd work && $gpuscope record -q -- sh -c 'git status --short; git clean -fdq' && ls";
+    assert_eq!(run(&mut bench.shell(script)).exits(0).stdout, "gpuscope-1\n");
+}

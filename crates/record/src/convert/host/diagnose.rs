@@ -26,8 +26,8 @@ fn unfollowed(program: &str, cause: Unfollowed) -> Diagnostic {
         ),
         Unfollowed::OtherPlatform => (
             "is not recorded",
-            "it is built for 32 bits, another processor or musl",
-            "Build it for glibc on this processor.",
+            "it is built for 32 bits, another processor, musl or an older glibc than gpuscope is",
+            "gpuscope's wheel can record any 64-bit program with glibc 2.28 or later.",
         ),
         Unfollowed::Privileged => (
             "is not recorded",
