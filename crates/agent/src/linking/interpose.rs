@@ -152,7 +152,10 @@ fn hook_new_objects() {
 /// The loader calls this as it relocates a library. All that come with that library are mapped by then, and those that
 /// depend on it are not yet bound.
 extern "C" fn resolve_finalize() -> usize {
-    guest::enter(hook_new_objects);
+    // Until then the loader is at the first libraries, which are hooked already. It may be at the agent itself.
+    if super::has_environment() {
+        guest::enter(hook_new_objects);
+    }
     REAL_FINALIZE.load(Relaxed)
 }
 

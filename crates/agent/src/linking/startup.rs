@@ -49,24 +49,26 @@ std::arch::global_asm!(
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: unsafe extern "C" fn() = gpuscope_constructor;
 
+/// A linker may have it called twice.
 extern "C" fn on_relocation() -> extern "C" fn() {
-    let _ = panic::catch_unwind(|| {
-        let is_preloaded = !has_environment();
-        if is_preloaded {
+    if !has_environment() && !IS_PRELOADED.load(Relaxed) {
+        IS_PRELOADED.store(true, Relaxed);
+        let _ = panic::catch_unwind(|| {
             exchange_plt_slots(false);
             bind_to_c_library();
-        }
-        // SAFETY: nothing is allocated yet. Being the first, these fork handlers hold the allocator's lock during no other.
-        unsafe { dlmalloc::enable_alloc_after_fork() };
-        if is_preloaded {
-            IS_PRELOADED.store(true, Relaxed);
+            prepare_heap();
             hide_exports();
             hide_name_from_asan();
             super::interpose(crate::ALL_FAMILIES);
             exchange_plt_slots(true);
-        }
-    });
+        });
+    }
     construct
+}
+
+fn prepare_heap() {
+    // SAFETY: nothing is allocated yet. Being the first, these fork handlers hold the allocator's lock during no other.
+    unsafe { dlmalloc::enable_alloc_after_fork() };
 }
 
 /// The loader calls it last of all libraries' constructors.
@@ -74,8 +76,10 @@ extern "C" fn construct() {
     restore_name();
     if IS_PRELOADED.load(Relaxed) {
         bind_plt_slots_again();
-        crate::host::start();
-    } else if preloaded_copy_of(construct as *const () as usize).is_none() {
+        return crate::host::start();
+    }
+    prepare_heap();
+    if preloaded_copy_of(construct as *const () as usize).is_none() {
         crate::guest::enter(|| super::interpose(crate::GPU_FAMILIES));
     }
 }

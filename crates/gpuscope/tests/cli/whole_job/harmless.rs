@@ -194,5 +194,5 @@ fn a_program_with_too_old_a_glibc_runs_unrecorded() {
 fn git_does_not_see_the_default_folder() {
     let bench = Bench::new();
     let script = "git init -q work && cd work && $gpuscope record -q -- sh -c 'git status --short; git clean -fdq' && ls";
-    assert_eq!(run(&mut bench.shell(script)).exits(0).stdout, "gpuscope-1\n");
+    assert_eq!(crate::bench::run(&mut bench.shell(script)).exits(0).stdout, "gpuscope-1\n");
 }
