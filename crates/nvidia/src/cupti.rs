@@ -38,6 +38,9 @@ pub mod callback_id {
 pub mod attribute {
     pub const ZEROED_BUFFERS: u32 = 5;
     pub const PER_THREAD_BUFFERS: u32 = 9;
+    pub const USER_DEFINED_RECORDS: u32 = 11;
+    pub const THREAD_ID_TYPE: u32 = 21;
+    pub const CLOCK: u32 = 22;
 }
 
 pub mod thread_id_type {
@@ -127,18 +130,6 @@ pub struct SubscriberParams {
     pub name: *const c_char,
     pub other_name: *mut c_char,
     pub other_name_size: usize,
-}
-
-/// Newer releases have a flag after the fields above.
-///
-/// # Safety
-/// The pointer must be null or to parameters whose size is set.
-pub unsafe fn asks_for_many_subscribers(params: *const SubscriberParams) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe {
-        params.as_ref().is_some_and(|params| params.struct_size > size_of_val(params))
-            && *params.add(1).cast::<u8>() != 0
-    }
 }
 
 #[repr(C)]

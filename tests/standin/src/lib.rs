@@ -19,6 +19,7 @@ use gpuscope_nvidia::layout::kind;
 use crate::state::state;
 
 const INVALID_PARAMETER: u32 = 1;
+const NOT_COMPATIBLE: u32 = 14;
 const NOT_READY: u32 = 13;
 const INVALID_KIND: u32 = 21;
 
@@ -136,6 +137,12 @@ exports! {
         state.kinds.insert(kind);
         state.calls.retain(|call, _| call.0 != kind);
         0
+    }
+    fn cuptiActivityEnable_v2() {
+        NOT_COMPATIBLE
+    }
+    fn cuptiActivityDisable_v2() {
+        NOT_COMPATIBLE
     }
     fn cuptiActivityEnableAndDump(kind: u32) {
         state().kinds.insert(kind);

@@ -127,22 +127,26 @@ fn a_cupti_with_known_faults_is_spared_those_calls() {
     );
 }
 
-/// Mosaic GPU's profiler has no callback, and XLA first asks to be one of several subscribers.
+/// As Mosaic GPU's profiler does. The stand-in refuses these calls, as CUPTI does once the older ones have been used.
 #[test]
-fn it_may_subscribe_without_a_callback_but_not_as_one_of_several() {
+fn it_may_subscribe_without_a_callback_and_name_its_subscriber() {
     let source = r#"
         #include <cstdio>
         #include <cstdlib>
         #include <dlfcn.h>
+        template <typename... Types> void call(const char *name, Types... arguments) {
+          printf("%d ", ((int (*)(Types...))dlsym(dlopen(getenv("STANDIN"), RTLD_NOW), name))(arguments...));
+        }
         int main() {
-          void *cupti = dlopen(getenv("STANDIN"), RTLD_NOW), *handle = nullptr;
+          dlopen(getenv("STANDIN"), RTLD_NOW);
           ((int (*)())dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection"))();
-          for (size_t allows_others : (size_t[]){1, 0}) {
-            size_t params[5] = {sizeof params, 0, 0, 0, allows_others};
-            printf("%d ", ((int (*)(void *, void *, void *, void *))dlsym(cupti, "cuptiSubscribe_v2"))(&handle, nullptr, nullptr, params));
-          }
+          size_t handle = 0, params[5] = {sizeof params, 0, 0, 0, 1};
+          call("cuptiSubscribe_v2", &handle, nullptr, nullptr, params);
+          call("cuptiActivityEnable_v2", handle, 10, nullptr);
+          call("cuptiActivityDisable_v2", handle, 10, nullptr);
         }"#;
     let bench = Bench::new();
     let Some(()) = compile(source, &["-ldl"], &bench.path("subscriber")) else { return };
-    assert_eq!(run(&mut bench.gpuscope("record -q -o run -- ./subscriber")).exits(0).stdout, "27 0 ");
+    let ran = run(&mut bench.gpuscope("record -o run -- ./subscriber")).exits(0).says("own profiler");
+    assert!(ran.stdout == "0 0 0 " && !ran.stderr.contains("to the end"), "{}{}", ran.stdout, ran.stderr);
 }

@@ -4,6 +4,8 @@
 //! other profiler's calls are wrapped. Both get callbacks through one subscription. While the other one traces, CUPTI has its
 //! settings and its buffers, and the tracer is paused. `cuptiFinalize` is never passed on, because it crashes running programs.
 
+mod scoped;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_void;
 use std::mem::transmute;
@@ -72,8 +74,6 @@ enum Use {
     DriverCall,
     RuntimeCall,
     Counters,
-    /// Any tracing by the calls that name their subscriber. It lasts as long as the subscription.
-    BySubscriber,
 }
 
 /// It is never held during a call into CUPTI or the other profiler.
@@ -224,8 +224,7 @@ fn recognize(object: &Object) -> Option<[usize; 2]> {
 /// What a wrapped function does.
 #[derive(Clone, Copy)]
 enum Purpose {
-    /// Says whether it takes parameters.
-    Subscribe(bool),
+    Subscribe,
     Unsubscribe,
     EnableCallback,
     EnableDomain,
@@ -265,16 +264,12 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
     let forward_unless_tracing = |arguments| if is_tracer_active() { SUCCESS } else { forward(arguments) };
     let mut changed = arguments;
     match purpose {
-        Purpose::Subscribe(_) if first == 0 => forward(arguments),
-        // From CUPTI 13.2. XLA then falls back to the calls for one subscriber, as it does with an older CUPTI.
-        // SAFETY: the argument is null or such parameters.
-        Purpose::Subscribe(true) if unsafe { cupti::asks_for_many_subscribers(fourth as *const _) } => {
-            status::NOT_SUPPORTED as usize
-        }
-        Purpose::Subscribe(_) if requests().subscriber.is_some() => status::OTHER_SUBSCRIBER as usize,
-        Purpose::Subscribe(_) => {
+        Purpose::Subscribe if first == 0 => forward(arguments),
+        Purpose::Subscribe if requests().subscriber.is_some() => status::OTHER_SUBSCRIBER as usize,
+        Purpose::Subscribe => {
             if HANDLE.load(Acquire) == 0 {
-                (changed[0], changed[1]) = (HANDLE.as_ptr() as usize, dispatch as Callback as usize);
+                // Without its parameters, which may ask for several subscribers.
+                changed = [HANDLE.as_ptr() as usize, dispatch as Callback as usize, 0, 0, 0, 0];
                 let status = forward(changed);
                 if HANDLE.load(Acquire) == 0 {
                     return status;
@@ -290,7 +285,6 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
         Purpose::Unsubscribe | Purpose::Finalize => {
             disable_their_callbacks(0..DOMAIN_LIMIT, 0..CALL_ID_LIMIT);
             requests().subscriber = None;
-            requests().uses.remove(&(Use::BySubscriber, 0));
             if let Purpose::Finalize = purpose {
                 let uses = std::mem::take(&mut requests().uses);
                 tracer::current().inspect(|tracer| {
@@ -298,8 +292,7 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
                         .end_other_profiler(uses.iter().filter(|used| used.0 == Use::Kind).map(|used| used.1))
                 });
             }
-            if let Some(tracer) = tracer::current() {
-                tracer.await_handover();
+            if has_tracer {
                 return SUCCESS;
             }
             HANDLE.store(0, Release);
@@ -350,7 +343,7 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
             unsafe { serve(Purpose::Switch(what, 0, second as u8 != 0), arguments, forward) }
         }
         Purpose::Switch(what, position, true) => {
-            let used = (what, if what >= Use::Counters { 0 } else { arguments[position] as u32 });
+            let used = (what, if what == Use::Counters { 0 } else { arguments[position] as u32 });
             let is_new = requests().uses.insert(used);
             tracer::current().inspect(|tracer| tracer.await_handover());
             let status = forward(arguments);
@@ -381,47 +374,65 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
     }
 }
 
-unsafe extern "C-unwind" fn call(binding: &Binding<Purpose>, call: Call) -> usize {
-    // SAFETY: the arguments are the caller's, or others of the same types.
-    let forward = |arguments| unsafe { binding.forward(arguments) };
-    let serve = || {
-        (!linking::is_own(call.return_address())).then_some(())?;
-        use_library(binding.siblings[0]);
-        // SAFETY: the purpose is that of this function.
-        let status = unsafe { serve(*binding.data, call.registers(), &forward) };
+/// `library` is an address in the copy of CUPTI that was called.
+///
+/// # Safety
+/// As for [`serve`].
+unsafe fn serve_program(
+    purpose: Purpose,
+    library: usize,
+    arguments: [usize; 6],
+    forward: &dyn Fn([usize; 6]) -> usize,
+) -> usize {
+    let served = guest::enter(|| {
+        use_library(library);
+        // SAFETY: the caller's promise.
+        let status = unsafe { serve(purpose, arguments, forward) };
         let is_active = requests().is_active();
         xla::set_hidden(is_active);
         Some(status)
-    };
-    guest::enter(serve).unwrap_or_else(|| forward(call.registers()))
+    });
+    served.unwrap_or_else(|| forward(arguments))
+}
+
+unsafe extern "C-unwind" fn call(binding: &Binding<Purpose>, call: Call) -> usize {
+    // SAFETY: the arguments are the caller's, or others of the same types, and the purpose is that of this function.
+    unsafe {
+        match linking::is_own(call.return_address()) {
+            true => binding.forward(call.registers()),
+            false => serve_program(*binding.data, binding.siblings[0], call.registers(), &|arguments| {
+                binding.forward(arguments)
+            }),
+        }
+    }
 }
 
 pub static COPIES_OF_CUPTI: Family = Family {
     recognize,
     optional_prefix: "",
-    hooks: &[hooks! {
-        call(Purpose::Subscribe(false)) => "cuptiSubscribe";
-        call(Purpose::Subscribe(true)) => "cuptiSubscribe_v2";
-        call(Purpose::Unsubscribe) => "cuptiUnsubscribe";
-        call(Purpose::EnableCallback) => "cuptiEnableCallback";
-        call(Purpose::EnableDomain) => "cuptiEnableDomain";
-        call(Purpose::EnableAllDomains) => "cuptiEnableAllDomains";
-        call(Purpose::RegisterBuffers) => "cuptiActivityRegisterCallbacks";
-        call(Purpose::RegisterClock) => "cuptiActivityRegisterTimestampCallback";
-        call(Purpose::SetThreadIdType) => "cuptiSetThreadIdType";
-        call(Purpose::SetAttribute) => "cuptiActivitySetAttribute";
-        call(Purpose::ConfigureMigrations) => "cuptiActivityConfigureUnifiedMemoryCounter";
-        call(Purpose::Switch(Use::Kind, 0, true)) => "cuptiActivityEnable", "cuptiActivityEnableAndDump";
-        call(Purpose::Switch(Use::Kind, 0, false)) => "cuptiActivityDisable";
-        call(Purpose::Switch(Use::Kind, 1, true)) => "cuptiActivityEnableContext";
-        call(Purpose::Switch(Use::Kind, 1, false)) => "cuptiActivityDisableContext";
-        call(Purpose::SwitchCall(Use::DriverCall)) => "cuptiActivityEnableDriverApi";
-        call(Purpose::SwitchCall(Use::RuntimeCall)) => "cuptiActivityEnableRuntimeApi";
-        call(Purpose::Switch(Use::Counters, 0, true)) => "cuptiProfilerBeginSession", "cuptiRangeProfilerEnable", "cuptiPCSamplingEnable", "cuptiSassMetricsEnable";
-        call(Purpose::Switch(Use::Counters, 0, false)) => "cuptiProfilerEndSession", "cuptiRangeProfilerDisable", "cuptiPCSamplingDisable", "cuptiSassMetricsDisable";
-        call(Purpose::Switch(Use::BySubscriber, 0, true)) => "cuptiActivityRegisterCallbacks_v2", "cuptiActivitySetAttribute_v2",
-            "cuptiActivityEnable_v2", "cuptiActivityEnableAndDump_v2", "cuptiActivityEnableDriverApi_v2", "cuptiActivityEnableRuntimeApi_v2";
-        call(Purpose::Flush) => "cuptiActivityFlushAll", "cuptiActivityFlush";
-        call(Purpose::Finalize) => "cuptiFinalize";
-    }],
+    hooks: &[
+        scoped::HOOKS,
+        hooks! {
+            call(Purpose::Subscribe) => "cuptiSubscribe", "cuptiSubscribe_v2";
+            call(Purpose::Unsubscribe) => "cuptiUnsubscribe";
+            call(Purpose::EnableCallback) => "cuptiEnableCallback";
+            call(Purpose::EnableDomain) => "cuptiEnableDomain";
+            call(Purpose::EnableAllDomains) => "cuptiEnableAllDomains";
+            call(Purpose::RegisterBuffers) => "cuptiActivityRegisterCallbacks";
+            call(Purpose::RegisterClock) => "cuptiActivityRegisterTimestampCallback";
+            call(Purpose::SetThreadIdType) => "cuptiSetThreadIdType";
+            call(Purpose::SetAttribute) => "cuptiActivitySetAttribute";
+            call(Purpose::ConfigureMigrations) => "cuptiActivityConfigureUnifiedMemoryCounter";
+            call(Purpose::Switch(Use::Kind, 0, true)) => "cuptiActivityEnable", "cuptiActivityEnableAndDump";
+            call(Purpose::Switch(Use::Kind, 0, false)) => "cuptiActivityDisable";
+            call(Purpose::Switch(Use::Kind, 1, true)) => "cuptiActivityEnableContext";
+            call(Purpose::Switch(Use::Kind, 1, false)) => "cuptiActivityDisableContext";
+            call(Purpose::SwitchCall(Use::DriverCall)) => "cuptiActivityEnableDriverApi";
+            call(Purpose::SwitchCall(Use::RuntimeCall)) => "cuptiActivityEnableRuntimeApi";
+            call(Purpose::Switch(Use::Counters, 0, true)) => "cuptiProfilerBeginSession", "cuptiRangeProfilerEnable", "cuptiPCSamplingEnable", "cuptiSassMetricsEnable";
+            call(Purpose::Switch(Use::Counters, 0, false)) => "cuptiProfilerEndSession", "cuptiRangeProfilerDisable", "cuptiPCSamplingDisable", "cuptiSassMetricsDisable";
+            call(Purpose::Flush) => "cuptiActivityFlushAll", "cuptiActivityFlush";
+            call(Purpose::Finalize) => "cuptiFinalize";
+        },
+    ],
 };
