@@ -26,11 +26,6 @@ pub struct Handover {
     since_ns: AtomicI64,
 }
 
-/// CUPTI's own clock, which cannot be restored in another way.
-extern "C" fn default_clock() -> u64 {
-    clock::read_ns(libc::CLOCK_REALTIME) as u64
-}
-
 /// Says whether it came true.
 fn wait_until(patience: Duration, mut is_done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
@@ -91,7 +86,8 @@ impl Tracer {
         // If one of these fails, so would the other profiler's own call have.
         let requests = sharing::requests().clone();
         let _ = self.cupti.set_thread_id_type(requests.thread_id_type);
-        let _ = self.cupti.register_clock(requests.clock.unwrap_or(default_clock));
+        // Ours reads the same as CUPTI's own.
+        let _ = requests.clock.map(|clock| self.set_clock(clock));
         requests.flags.into_iter().for_each(|(attribute, on)| _ = self.cupti.set_flag(attribute, on));
         let _ = self.cupti.register_buffers(sharing::on_buffer_wanted, sharing::on_buffer_done);
         self.forget_cupti();

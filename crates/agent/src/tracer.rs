@@ -62,6 +62,7 @@ pub struct Tracer {
     traces_call_kinds: AtomicBool,
     /// Switching them off takes 2 s, so they stay on for another profiler, and are taken out of its buffers.
     pub traces_migrations: AtomicBool,
+    pub has_own_clock: AtomicBool,
     is_driver_ready: AtomicBool,
     whole_graphs: bool,
     /// Of the machine, whichever of them the process sees: it can map another's memory.
@@ -217,6 +218,7 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         calls: (!settings.all_calls).then(|| calls.iter().map(|(api, id, _)| (*api, *id)).collect()),
         traces_call_kinds,
         traces_migrations,
+        has_own_clock: AtomicBool::new(false),
         is_driver_ready,
         whole_graphs,
         has_one_gpu: std::fs::read_dir("/proc/driver/nvidia/gpus").is_ok_and(|gpus| gpus.count() == 1),
@@ -262,7 +264,10 @@ impl Tracer {
     pub fn start_tracing(&self, is_late: bool) -> Result<(), cupti::Error> {
         FLAGS.into_iter().for_each(|flag| _ = self.cupti.set_flag(flag, true));
         self.cupti.set_thread_id_type(thread_id_type::KERNEL)?;
-        self.cupti.register_clock(buffers::clock_for_cupti)?;
+        if !self.has_own_clock.load(Ordering::Acquire) {
+            self.set_clock(buffers::clock_for_cupti)?;
+            self.has_own_clock.store(true, Ordering::Release);
+        }
         sharing::use_our_buffers(true);
         self.cupti.register_buffers(sharing::on_buffer_wanted, sharing::on_buffer_done)?;
         let describe =
@@ -293,7 +298,19 @@ impl Tracer {
         Ok(())
     }
 
-    /// Undoes that, but for migrations.
+    /// CUPTI 13.5 refuses while anything is traced. A single call counts until its whole kind is switched off.
+    pub fn set_clock(&self, clock: cupti::Clock) -> Result<(), cupti::Error> {
+        self.has_own_clock.store(false, Ordering::Release);
+        self.cupti.register_clock(clock).or_else(|_| {
+            self.stop_tracing_migrations();
+            [kind::DRIVER_CALL, kind::RUNTIME_CALL]
+                .into_iter()
+                .for_each(|kind| _ = self.cupti.trace_kind(kind, false));
+            self.cupti.register_clock(clock)
+        })
+    }
+
+    /// Undoes [`Self::start_tracing`], but for migrations.
     pub fn stop_tracing(&self) {
         self.calls.iter().flatten().for_each(|&(api, id)| _ = self.cupti.trace_call(api, id, false));
         let calls = [kind::DRIVER_CALL, kind::RUNTIME_CALL].into_iter();

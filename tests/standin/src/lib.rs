@@ -119,6 +119,9 @@ exports! {
         if attribute == attribute::PER_THREAD_BUFFERS { refused_if_old() } else { 0 }
     }
     fn cuptiActivityRegisterTimestampCallback(clock: Clock) {
+        if !state().kinds.is_empty() {
+            return NOT_COMPATIBLE;
+        }
         state().clock = Some(clock);
         0
     }

@@ -322,6 +322,9 @@ unsafe fn serve(purpose: Purpose, arguments: [usize; 6], forward: &dyn Fn([usize
         Purpose::RegisterClock => {
             // SAFETY: the argument is such a function, or null.
             requests().clock = unsafe { transmute::<usize, Option<Clock>>(first) };
+            if let Some(tracer) = tracer::current().filter(|tracer| !tracer.has_cupti()) {
+                tracer.has_own_clock.store(false, Release);
+            }
             forward_unless_tracing(arguments)
         }
         Purpose::SetThreadIdType => {

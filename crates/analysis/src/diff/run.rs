@@ -1,5 +1,6 @@
 //! The figures of two runs as wholes, and how far they differ by chance.
 
+use gpuscope_model::diagnostic::{Diagnostic, Severity};
 use gpuscope_model::host::Thread;
 use gpuscope_store::Result;
 
@@ -42,7 +43,9 @@ pub(super) struct Run {
 /// How long its threads waited for a core, but at most the time in which none of them ran. A job whose own threads
 /// fill the cores has no such time, and neither has one with children that we did not follow.
 fn wait_for_other_jobs_ns(view: &View) -> Result<f64> {
-    if diagnostics::diagnostics(view)?.iter().any(|row| &*row.diagnostic.code == "not_followed") {
+    let is_unfollowed =
+        |found: &Diagnostic| &*found.code == "not_followed" && found.severity == Severity::Warning;
+    if diagnostics::diagnostics(view)?.iter().any(|row| is_unfollowed(&row.diagnostic)) {
         return Ok(0.0);
     }
     let (mut queued_ns, mut cpu_ns) = (0.0, 0.0);

@@ -36,7 +36,8 @@ fn unfollowed(program: &str, cause: Unfollowed) -> Diagnostic {
         ),
     };
     Diagnostic::new(
-        Warning,
+        // Python runs it so to find a library.
+        if program == "ldconfig" { Note } else { Warning },
         "not_followed",
         format!("The program {program} {what}, because {why}. The same goes for what it starts."),
     )
