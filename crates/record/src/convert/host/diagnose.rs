@@ -35,9 +35,10 @@ fn unfollowed(program: &str, cause: Unfollowed) -> Diagnostic {
             "Put `gpuscope record` inside it, as in: sudo gpuscope record -- ./app",
         ),
     };
+    // Python runs it so to find a library.
+    let severity = if program == "ldconfig" { Note } else { Warning };
     Diagnostic::new(
-        // Python runs it so to find a library.
-        if program == "ldconfig" { Note } else { Warning },
+        severity,
         "not_followed",
         format!("The program {program} {what}, because {why}. The same goes for what it starts."),
     )
