@@ -29,7 +29,7 @@ pub struct ImportArguments {
 
 pub fn run(ImportArguments { inputs, output, force }: ImportArguments) -> anyhow::Result<ExitCode> {
     folder::make_whole(&output, force, |draft| input::convert(&inputs, draft, Wanted::Everything))?;
-    let recording = gpuscope_record::open(&output)?;
+    let recording = gpuscope_convert::open(&output)?;
     problems::warn(&View::new(&recording, Filter::default())?, Severity::Warning)?;
     let root = shell::quote(&output.to_string_lossy());
     crate::tell(&format!("saved in {root}. Next: gpuscope report {root}"));

@@ -27,7 +27,7 @@ pub fn convert(inputs: &[PathBuf], root: &Path, wanted: Wanted) -> anyhow::Resul
 
 pub fn open(inputs: &[PathBuf], wanted: Wanted) -> anyhow::Result<Recording> {
     match inputs {
-        [root] if Manifest::is_at(root) => gpuscope_record::open(root),
+        [root] if Manifest::is_at(root) => gpuscope_convert::open(root),
         _ => {
             let scratch = Scratch::folder()?;
             convert(inputs, scratch.path(), wanted)?;

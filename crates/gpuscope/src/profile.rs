@@ -217,7 +217,7 @@ impl ProfileArguments {
 
 /// After a profile in which nothing used CUDA. The program has ended, so starting CUDA here cannot disturb it.
 pub fn tell_if_no_gpu(root: &Path) {
-    let lacks_cuda = gpuscope_record::open(root)
+    let lacks_cuda = gpuscope_convert::open(root)
         .is_ok_and(|recording| recording.parts.iter().all(|part| part.process.is_host_only()));
     if lacks_cuda && let Err(why) = Driver::initialise() {
         crate::tell(&format!(

@@ -167,7 +167,7 @@ impl RecordArguments {
 }
 
 pub fn print_summary(root: &Path, is_kept: bool, out: &mut dyn Write) -> anyhow::Result<()> {
-    let recording = gpuscope_record::open(root)?;
+    let recording = gpuscope_convert::open(root)?;
     let mut out = BufWriter::new(out);
     summary::write(&View::new(&recording, Filter::default())?, summary::DEFAULT_ROWS, &mut out)?;
     if is_kept {
@@ -188,7 +188,7 @@ fn exit_like(ending: Ending) -> ExitCode {
 
 /// Without a report, errors are still told: a batch job should not record nothing in silence.
 fn print_errors(root: &Path) -> anyhow::Result<()> {
-    problems::warn(&View::new(&gpuscope_record::open(root)?, Filter::default())?, Severity::Error)
+    problems::warn(&View::new(&gpuscope_convert::open(root)?, Filter::default())?, Severity::Error)
 }
 
 /// Once the program has run, nothing that goes wrong here changes the exit status.

@@ -24,7 +24,7 @@ pub struct SummariseArguments {
 }
 
 pub fn run(SummariseArguments { root }: SummariseArguments) -> anyhow::Result<ExitCode> {
-    let recording = gpuscope_record::open(&root)?;
+    let recording = gpuscope_convert::open(&root)?;
     let all = recording.parts.iter().chain(&recording.meters);
     // A process that is still running has no tables in the folder yet.
     let is_converted = |id| gpuscope_store::manifest::index_path(&root, id).exists();

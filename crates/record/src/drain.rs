@@ -9,11 +9,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use gpuscope_convert::{self as convert, Conversion};
 use gpuscope_model::resources::ProcessId;
 use gpuscope_store::folder::Claim;
 use gpuscope_store::{manifest, threads};
 
-use crate::convert::{self, Conversion};
 use crate::pace;
 
 const POLL_PERIOD: Duration = Duration::from_millis(25);

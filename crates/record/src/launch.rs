@@ -11,6 +11,7 @@ use anyhow::Context;
 use gpuscope_model::resources::Ending;
 use gpuscope_model::{launcher, shell};
 use gpuscope_nvidia::{driver, locate};
+use gpuscope_spool::clock::unix_ns;
 use gpuscope_spool::machine;
 use gpuscope_spool::preload::Unfollowed;
 use gpuscope_spool::profile::ProfileChoice;
@@ -21,7 +22,7 @@ use gpuscope_store::manifest::Command;
 use crate::agent_file::AgentFiles;
 use crate::converter::{Converter, Task};
 use crate::signals::{self, Relay};
-use crate::{agent_file, injection, now_ns, outside};
+use crate::{agent_file, injection, outside};
 
 const DEFAULT_FOLDER_PREFIX: &str = "gpuscope-";
 
@@ -109,7 +110,7 @@ fn claim_folder(options: &Options) -> gpuscope_store::Result<Claim> {
         host: machine::host_name(),
         machine: machine::identity(),
         recorder_pid: process::id(),
-        start_ns: now_ns(),
+        start_ns: unix_ns(),
         replaced_tool: env::var(driver::INJECTION_VARIABLE).ok().filter(|tool| !tool.is_empty()),
         ..Command::default()
     };
@@ -130,7 +131,7 @@ fn prepare(claim: &Claim, settings: &mut Settings) -> anyhow::Result<AgentFiles>
     settings.folder = std::path::absolute(claim.spool_folder())?.into();
     // If this fails, so does each agent, and says so.
     let _ = fs::create_dir_all(&settings.folder);
-    settings.window.origin_ns = now_ns();
+    settings.window.origin_ns = unix_ns();
     Ok(agent)
 }
 
@@ -212,9 +213,9 @@ pub fn record(options: &Options, tell: impl Fn(News), report: impl Fn(&Path)) ->
     };
     let converter = start_converter(&claim, &relay);
     let ending = ending_of(relay.wait(job, converter.as_ref().ok().map(|converter| converter.pid))?);
-    (claim.command.end_ns, claim.command.ending) = (Some(now_ns()), Some(ending));
+    (claim.command.end_ns, claim.command.ending) = (Some(unix_ns()), Some(ending));
     claim.command.awaited_window =
-        options.window.range.is_some() || now_ns() - claim.command.start_ns < options.window.delay_ns;
+        options.window.range.is_some() || unix_ns() - claim.command.start_ns < options.window.delay_ns;
     save(&claim);
 
     let converter = converter.ok().filter(|converter| !converter.has_ended()).map(Ok).unwrap_or_else(|| {

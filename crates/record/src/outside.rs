@@ -16,10 +16,10 @@ use gpuscope_spool::procfs::{self, Mapping};
 use gpuscope_spool::settings::{HostChoice, Settings};
 use gpuscope_spool::{clock, machine};
 use gpuscope_store::manifest::numbered_entries;
+use gpuscope_symbols::is_static;
 use rustc_hash::FxHashMap;
 
 use crate::own_spool::OwnSpool;
-use crate::symbols::is_static;
 
 /// Searches get rarer as the run goes on, and take at most a two-hundredth of a core.
 const RUN_TO_PERIOD: u32 = 10;

@@ -10,6 +10,11 @@ pub fn read_ns(clock: libc::clockid_t) -> i64 {
     time.tv_sec * 1_000_000_000 + time.tv_nsec
 }
 
+/// Unix time, which NTP may step.
+pub fn unix_ns() -> i64 {
+    read_ns(libc::CLOCK_REALTIME)
+}
+
 /// The tightest of a few readings, since the thread may be preempted during one.
 fn unix_minus_monotonic_ns() -> i64 {
     let reading = |_| {

@@ -4,9 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use gpuscope_model::Text;
-use gpuscope_record::symbols::owners::Owner;
-use gpuscope_record::symbols::shown::{self, Native, Shown};
-use gpuscope_record::symbols::{Found, Line};
+use gpuscope_symbols::owners::Owner;
+use gpuscope_symbols::shown::{self, Native, Shown};
+use gpuscope_symbols::{Found, Line};
 
 use crate::modules::Modules;
 use crate::sample::Sample;

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs, io};
 
-use gpuscope_record::symbols::{Binary, Elf, Found};
 use gpuscope_spool::procfs::Mapping;
+use gpuscope_symbols::{Binary, Elf, Found};
 use gpuscope_unwind::{Rule, Tables};
 
 use crate::memory::Remote;

@@ -1,6 +1,6 @@
 //! Finds CPython in another process, and the frames of each of its threads.
 
-use gpuscope_record::symbols::python::{line_at, text_of};
+use gpuscope_symbols::python::{line_at, text_of};
 use gpuscope_unwind::Memory;
 use gpuscope_unwind::python::{Layout, MAX_FRAMES};
 

@@ -150,7 +150,7 @@ impl Recording {
         Some(ends_ns.into_iter().max()?.saturating_sub(self.manifest.start_ns))
     }
 
-    /// Reads what has been converted. Spools are `gpuscope_record::open`'s job.
+    /// Reads what has been converted. Spools are `gpuscope_convert::open`'s job.
     pub fn open(root: &Path, scratch: Option<Scratch>) -> Result<Self> {
         let manifest = Manifest::read(root)?;
         let mut parts: Vec<Part> = Vec::new();

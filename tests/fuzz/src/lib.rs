@@ -42,7 +42,7 @@ fn spool(mut bytes: &[u8]) {
         }
         bytes = bytes.get(end + SEPARATOR.len()..).unwrap_or_default();
     }
-    analyse(&gpuscope_record::open(root.path()).expect("any spool opens")).expect("its tables are sound");
+    analyse(&gpuscope_convert::open(root.path()).expect("any spool opens")).expect("its tables are sound");
 }
 
 fn importers(bytes: &[u8]) {

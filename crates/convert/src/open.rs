@@ -10,7 +10,8 @@ use gpuscope_spool::machine;
 use gpuscope_store::Recording;
 use gpuscope_store::manifest::{self, Manifest, SPOOL_FOLDER};
 
-use crate::convert::{self, Conversion};
+use crate::conversion::{self, Conversion};
+use crate::diagnose::ROOM_ADVICE;
 
 /// A process on another host that has been silent for this long is taken to be gone.
 const SILENCE_NS: i64 = 600_000_000_000;
@@ -31,7 +32,7 @@ impl Leftover<'_> {
     fn convert(&self, scratch: &mut Option<Scratch>, is_owned: bool) -> anyhow::Result<()> {
         let mut conversion = Conversion::start(self.spool, self.root, self.command, self.id)?;
         let (is_running, status) = (conversion.is_running(), conversion.status()?);
-        let is_silent = crate::now_ns().saturating_sub(status.seen_ns) > SILENCE_NS;
+        let is_silent = gpuscope_spool::clock::unix_ns().saturating_sub(status.seen_ns) > SILENCE_NS;
         let is_over = is_running.map_or(status.exit_status.is_some() || is_silent, |is_running| !is_running);
         // A damaged spool may be a copy that is still under way, so it is kept.
         if is_over
@@ -41,7 +42,7 @@ impl Leftover<'_> {
         {
             // A silent process may only be suspended, and must find its spool again.
             if is_running.is_some() || status.exit_status.is_some() {
-                convert::remove_spool(self.spool, self.root, self.id);
+                conversion::remove_spool(self.spool, self.root, self.id);
             }
             return Ok(());
         }
@@ -60,7 +61,7 @@ fn failed_spools(folder: &Path) -> impl Iterator<Item = Diagnostic> {
         let cause = io::Error::from_raw_os_error(errno.parse().ok()?);
         let message =
             format!("Process {pid} ran unrecorded, because it could not write to the recording: {cause}.");
-        Some(Diagnostic::new(Severity::Error, "write_failed", message).advice(convert::ROOM_ADVICE))
+        Some(Diagnostic::new(Severity::Error, "write_failed", message).advice(ROOM_ADVICE))
     })
 }
 
@@ -93,7 +94,7 @@ fn open_on_this_thread(root: &Path) -> anyhow::Result<Recording> {
         }
         notes.extend(failed_spools(&folder));
         if !is_owned {
-            convert::remove_empty_spool_folders(&folder);
+            conversion::remove_empty_spool_folders(&folder);
         }
     }
     let mut recording = Recording::open(root, scratch)?;
@@ -105,7 +106,7 @@ fn open_on_this_thread(root: &Path) -> anyhow::Result<Recording> {
 pub fn open(root: &Path) -> anyhow::Result<Recording> {
     thread::scope(|scope| {
         let opening = thread::Builder::new()
-            .stack_size(convert::STACK_BYTES)
+            .stack_size(conversion::STACK_BYTES)
             .spawn_scoped(scope, || open_on_this_thread(root))?;
         opening.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })

@@ -1,19 +1,6 @@
 //! Turns one process's spool into its tables, in bounded memory. The result depends on the spool alone, and for the names
 //! of functions on the program's files.
 
-mod diagnose;
-mod gpu;
-mod host;
-mod linker;
-mod nesting;
-mod obstacles;
-mod profile;
-mod ranges;
-mod resources;
-mod sink;
-mod structure;
-mod vendor;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -27,9 +14,8 @@ use gpuscope_spool::machine;
 use gpuscope_store::PartWriter;
 use gpuscope_store::manifest::Manifest;
 
-pub use self::diagnose::ROOM_ADVICE;
-use self::gpu::GpuSide;
-use self::host::HostSide;
+use crate::gpu::GpuSide;
+use crate::host::{self, HostSide};
 
 /// Demangling recurses as deep as a name nests.
 pub const STACK_BYTES: usize = 32 << 20;

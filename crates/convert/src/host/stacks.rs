@@ -11,9 +11,9 @@ use gpuscope_store::{PartWriter, Result};
 use rustc_hash::FxHashMap;
 
 use super::tree::{Label, LabelId, Tree};
-use crate::symbols::owners::Owner;
-use crate::symbols::shown::{self, Native, Shown};
-use crate::symbols::{Binary, Lack, Line, python};
+use gpuscope_symbols::owners::Owner;
+use gpuscope_symbols::shown::{self, Native, Shown};
+use gpuscope_symbols::{Binary, Lack, Line, python};
 
 /// Above the agent's own limit.
 const MAX_DEPTH: usize = 1024;
