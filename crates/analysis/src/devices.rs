@@ -9,7 +9,7 @@ use gpuscope_store::{Part, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::work::{self, By, What};
-use crate::{Lane, View};
+use crate::{GpuTimeline, View};
 
 pub struct DeviceRow<'a> {
     pub process: &'a Process,
@@ -126,9 +126,9 @@ impl Usage {
 }
 
 impl<'a> DeviceRow<'a> {
-    pub(crate) fn of(lane: Lane<'a>, operations: u64, times: Option<DeviceTimes>) -> Result<Self> {
-        let Device { name, uuid, .. } = lane.gpu()?;
-        Ok(Self { process: &lane.part.process, device: lane.device, name, uuid, operations, times })
+    pub(crate) fn of(timeline: GpuTimeline<'a>, operations: u64, times: Option<DeviceTimes>) -> Result<Self> {
+        let Device { name, uuid, .. } = timeline.gpu()?;
+        Ok(Self { process: &timeline.part.process, device: timeline.device, name, uuid, operations, times })
     }
 }
 
@@ -161,7 +161,7 @@ pub fn devices<'a>(view: &View<'a>) -> Result<Vec<DeviceRow<'a>>> {
     for part in view.parts() {
         for (device, mut usage) in usage_by_device(view, part)? {
             usage.start_ns = usage.start_ns.map(|start_ns| view.since_start_ns(start_ns));
-            rows.push(DeviceRow::of(Lane { part, device }, usage.operations, usage.times())?);
+            rows.push(DeviceRow::of(GpuTimeline { part, device }, usage.operations, usage.times())?);
         }
     }
     Ok(rows)

@@ -10,7 +10,7 @@ use gpuscope_store::manifest::Command;
 use gpuscope_store::{Recording, Result};
 
 use crate::resources::{ending_of, own_command};
-use crate::{View, is_bystander};
+use crate::{View, is_inactive};
 
 pub struct DiagnosticRow {
     /// `None`, like the pid, for a problem of the whole recording.
@@ -152,7 +152,7 @@ pub fn diagnostics(view: &View) -> Result<Vec<DiagnosticRow>> {
             rows.extend(of_command(command).map(|diagnostic| DiagnosticRow { rank, pid: None, diagnostic }));
         }
     }
-    let are_all_bystanders = recording.parts.iter().all(is_bystander);
+    let are_all_bystanders = recording.parts.iter().all(is_inactive);
     for part in view.parts() {
         let mut found = part.load::<Diagnostic>()?;
         // A rank that died in MPI is told of already. One that died outside it is often why the others did.
@@ -177,7 +177,7 @@ pub fn diagnostics(view: &View) -> Result<Vec<DiagnosticRow>> {
             ));
         }
         // A bystander has nothing to lose, unless it is one because it could not be traced.
-        if is_bystander(part)
+        if is_inactive(part)
             && !part.process.is_host_only()
             && !are_all_bystanders
             && !recording.is_imported()

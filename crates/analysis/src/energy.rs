@@ -9,7 +9,7 @@ use gpuscope_store::{Part, Result, Sorted};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
-use crate::lane::lane_time_ns;
+use crate::gpu_timeline::relative_ns;
 use crate::summary::Summary;
 use crate::{View, job};
 
@@ -104,7 +104,7 @@ impl<'a> Host<'a> {
                 last_readings.clear();
                 continue;
             };
-            let time_ns = lane_time_ns(view, time_ns);
+            let time_ns = relative_ns(view, time_ns);
             let Some((last_ns, last_joules)) = last_readings.insert(position, (time_ns, joules)) else {
                 continue;
             };

@@ -7,7 +7,7 @@ use gpuscope_model::Text;
 use gpuscope_model::gpu_metrics::{GpuSample, Mean, SampledGpu};
 use gpuscope_store::{Part, Result};
 
-use crate::lane::lane_time_ns;
+use crate::gpu_timeline::relative_ns;
 use crate::{View, job};
 
 pub struct Gpu {
@@ -44,7 +44,7 @@ impl<'a> Sampler<'a> {
             self.part.all_columns::<GpuSample>()?.sorted_by("start_ns", |row| Some((row.start_ns, *row)));
         let row = move |(start_ns, sample): (i64, GpuSample)| {
             let gpu = gpus.get(&sample.gpu).filter(|_| view.keeps_time(start_ns))?.clone();
-            Some(SampleRow { gpu, sample: GpuSample { start_ns: lane_time_ns(view, start_ns), ..sample } })
+            Some(SampleRow { gpu, sample: GpuSample { start_ns: relative_ns(view, start_ns), ..sample } })
         };
         Ok(sorted.filter_map(move |entry| entry.map(&row).transpose()))
     }

@@ -11,7 +11,7 @@ use gpuscope_store::{Part, Recording, Result};
 use rustc_hash::FxHashMap;
 
 use crate::View;
-use crate::lane::FARTHEST_NS;
+use crate::gpu_timeline::FARTHEST_NS;
 
 /// A process with fewer of the samples of its rank's busiest only waits for that, as a shell does.
 const LEAST_WORKING_SHARE: f64 = 0.1;

@@ -115,15 +115,15 @@ pub struct FoldedRow<'a> {
 
 /// The order with repeats folded, one process and GPU after another, since their work interleaves by chance.
 pub fn folded<'a>(view: &'a View) -> Result<impl Iterator<Item = Result<FoldedRow<'a>>>> {
-    let mut lanes = Vec::new();
+    let mut timelines = Vec::new();
     for part in view.parts() {
         let mut devices = BTreeSet::new();
         for entry in work::timeline(view, part, By::Start, (&["device"], &[]), |work, _| Some(work.device))? {
             devices.insert(entry?.1);
         }
-        lanes.extend(devices.into_iter().map(|device| (part, device)));
+        timelines.extend(devices.into_iter().map(|device| (part, device)));
     }
-    Ok(lanes.into_iter().flat_map(move |(part, device)| {
+    Ok(timelines.into_iter().flat_map(move |(part, device)| {
         let timeline = rows_of(view, part, false).unwrap_or_else(|error| Box::new([Err(error)].into_iter()));
         let steps = untimed_last(timeline)
             .filter(move |row| !row.as_ref().is_ok_and(|row| row.work.device != device))

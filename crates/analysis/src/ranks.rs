@@ -13,9 +13,9 @@ use gpuscope_store::{Part, Result, Sorted};
 use serde::{Deserialize, Serialize};
 
 use crate::View;
+use crate::gpu_timeline::relative_ns;
 use crate::imbalance::percent;
 use crate::job::{self, Member, Rank, sound_ns};
-use crate::lane::lane_time_ns;
 use crate::summary::Summary;
 
 /// Ranks are alike if no share differs by more, nor their times by twice that, nor their memory by five times.
@@ -83,7 +83,7 @@ fn cuda_ns(view: &View, part: &Part) -> Result<Option<i64>> {
         return Ok((part.row_count::<Call>() == 0 && !job::has_gpu_work(part)).then_some(0));
     };
     let period = move |thread: u32, start_ns: i64, duration_ns: i64, is_cuda: bool| {
-        let start_ns = lane_time_ns(view, start_ns);
+        let start_ns = relative_ns(view, start_ns);
         (thread == main_thread).then(|| (start_ns, (start_ns + sound_ns(duration_ns), is_cuda)))
     };
     let columns = ["start_ns", "duration_ns", "thread"];

@@ -16,7 +16,7 @@ pub struct ProcessRow<'a> {
     pub start_ns: i64,
     /// `None` if it is still running, or ended abruptly out of the recorder's sight.
     pub ending: Option<Ending>,
-    pub is_bystander: bool,
+    pub is_inactive: bool,
     /// The first file of an imported trace.
     pub file: Option<&'a str>,
     pub kernels: u64,
@@ -83,7 +83,7 @@ pub fn processes<'a>(view: &View<'a>) -> Result<Vec<ProcessRow<'a>>> {
         process: &part.process,
         start_ns: view.since_start_ns(part.process.start_ns),
         ending: ending_of(view, part),
-        is_bystander: crate::is_bystander(part),
+        is_inactive: crate::is_inactive(part),
         file: command_of(view, part)
             .filter(|command| command.imported_from.is_some())
             .and_then(|command| command.arguments.first().map(String::as_str)),

@@ -7,7 +7,9 @@ use gpuscope_store::{Part, Recording, Result, SummaryWriter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Filter, View, communication, copies, cpu, energy, host, kernels, mpi, ranges, ranks, survey};
+use crate::{
+    Filter, View, communication, copies, cpu, energy, host, kernels, mpi, ranges, ranks, timeline_analysis,
+};
 
 /// The figures of one process for one analysis. They depend on no other process.
 pub(crate) trait Summary: Serialize + DeserializeOwned {
@@ -61,7 +63,7 @@ pub fn summarise(root: &Path, process: ProcessId) -> Result<()> {
         add::<ranges::Operators>,
         add::<ranges::Ranges>,
         add::<ranks::InCuda>,
-        add::<survey::Lanes>,
+        add::<timeline_analysis::Lanes>,
     ];
     sections.into_iter().try_for_each(|add| add(&view, part, &mut writer))?;
     writer.commit()

@@ -1,4 +1,4 @@
-//! Goes through a lane once, and gives each operation with the idle time before it and the step that it ends.
+//! Goes through a timeline once, and gives each operation with the idle time before it and the step that it ends.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use gpuscope_store::{Result, Sorted};
 
 use crate::View;
 use crate::cpu::Running;
+use crate::gpu_timeline::{Class, Depth, FARTHEST_NS, GpuTimeline, Operation, relative_ns};
 use crate::idle::calls::{self, CallNames, HostCall};
 use crate::idle::host::{Gap, Host};
 use crate::idle::places::{Focus, Places};
 use crate::idle::{Cause, IdlePeriod, Place};
-use crate::lane::{Class, Depth, FARTHEST_NS, Lane, Operation, lane_time_ns};
 use crate::steps::{Phase, Stall, Step, Stepper};
 
 const LEAST_KERNELS_READ_AHEAD: u64 = 100_000;
@@ -85,38 +85,40 @@ pub(crate) struct Sweep<'a> {
     windows: Option<VecDeque<(i64, i64)>>,
     pub busy_until_ns: Option<i64>,
     /// The gap before the first operation, which is not idle time, since the span starts there.
-    pub lead_in: Option<(Gap, Place)>,
+    pub before_first_work: Option<(Gap, Place)>,
 }
 
 impl<'a> Sweep<'a> {
     /// With `reading`, the rows are read ahead on threads of that scope.
     pub fn new(
         view: &'a View,
-        lane: Lane<'a>,
+        timeline: GpuTimeline<'a>,
         used_devices: &[u32],
         depth: Depth,
         reading: Option<&'a thread::Scope<'a, '_>>,
     ) -> Result<Self> {
         let period = |window: &Window| {
-            (lane_time_ns(view, window.start_ns), lane_time_ns(view, window.end_ns.unwrap_or(i64::MAX)))
+            (relative_ns(view, window.start_ns), relative_ns(view, window.end_ns.unwrap_or(i64::MAX)))
         };
-        let windows: VecDeque<_> = lane.part.load::<Window>()?.iter().map(period).collect();
+        let windows: VecDeque<_> = timeline.part.load::<Window>()?.iter().map(period).collect();
         let names = Arc::new(CallNames::default());
-        let mut operations = lane.operations(view, depth)?;
-        let mut calls = calls::host_calls(view, lane.part, used_devices, names.clone())?;
-        if let Some(scope) = reading.filter(|_| lane.part.row_count::<Kernel>() > LEAST_KERNELS_READ_AHEAD) {
+        let mut operations = timeline.operations(view, depth)?;
+        let mut calls = calls::host_calls(view, timeline.part, used_devices, names.clone())?;
+        if let Some(scope) =
+            reading.filter(|_| timeline.part.row_count::<Kernel>() > LEAST_KERNELS_READ_AHEAD)
+        {
             (operations, calls) = (operations.read_ahead(scope), calls.read_ahead(scope));
         }
         Ok(Self {
-            stepper: Stepper::find(view, lane)?,
+            stepper: Stepper::find(view, timeline)?,
             operations,
             host: Host::new(calls, view.kernel_kinds.len()),
             names,
-            places: Places::new(view, lane.part)?,
-            running: Running::new(view, lane.part)?,
+            places: Places::new(view, timeline.part)?,
+            running: Running::new(view, timeline.part)?,
             windows: Some(windows).filter(|windows| !windows.is_empty()),
             busy_until_ns: None,
-            lead_in: None,
+            before_first_work: None,
         })
     }
 
@@ -202,7 +204,7 @@ impl<'a> Sweep<'a> {
             let from_ns =
                 self.host.next_call()?.map_or(i64::MAX, |call| call.start_ns).min(operation.start_ns);
             self.explain(gap, (from_ns, operation.start_ns), operation, is_first_run)?;
-            self.lead_in = Some((*gap, self.places.during(gap.focus(Cause::Module))?));
+            self.before_first_work = Some((*gap, self.places.during(gap.focus(Cause::Module))?));
         }
         let busy_until_ns = self.busy_until_ns.map_or(operation.end_ns, |ns| ns.max(operation.end_ns));
         self.busy_until_ns = Some(busy_until_ns);

@@ -86,7 +86,7 @@ impl KindIndex {
 }
 
 /// Whether a process started CUDA only to look around, as `mpirun` does to count the GPUs.
-pub fn is_bystander(part: &Part) -> bool {
+pub fn is_inactive(part: &Part) -> bool {
     [
         part.row_count::<MpiCall>(),
         part.row_count::<Scope>(),
@@ -183,7 +183,7 @@ impl<'a> View<'a> {
 
     /// Whether more than one process has something to show.
     pub fn has_several_processes(&self) -> bool {
-        self.recording.parts.iter().filter(|part| !is_bystander(part)).nth(1).is_some()
+        self.recording.parts.iter().filter(|part| !is_inactive(part)).nth(1).is_some()
     }
 
     pub(crate) fn kind_index(&self, part: &Part) -> &KindIndex {

@@ -6,8 +6,7 @@ use std::process::ExitCode;
 use std::slice;
 
 use anyhow::bail;
-use gpuscope_analysis::counters::compare;
-use gpuscope_analysis::diff::gate::{self, Growth, Verdict};
+use gpuscope_analysis::diff::gate::{self, Growth, Outcome};
 use gpuscope_analysis::diff::{self, Kind};
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
@@ -66,25 +65,25 @@ fn describe_growth(Growth { subject, row, .. }: &Growth, limit_pct: f64) -> Stri
 }
 
 /// Why the gate fails, if it does.
-fn describe_failure(verdict: Verdict, limit_pct: f64) -> Option<String> {
+fn describe_failure(verdict: Outcome, limit_pct: f64) -> Option<String> {
     let nothing = |cause| {
         format!(
             "--fail-above has nothing to compare: {cause}.\nLook at each with gpuscope report, with the same filters."
         )
     };
     Some(match verdict {
-        Verdict::Passed => return None,
-        Verdict::KernelsInOneRun => {
+        Outcome::Passed => return None,
+        Outcome::KernelsInOneRun => {
             nothing("one of the runs has no kernel with a time that passes the filters")
         }
-        Verdict::NothingToCompare => {
+        Outcome::NothingToCompare => {
             nothing("the runs have no step, length or kernel that passes the filters")
         }
-        Verdict::Incomplete(problem) => format!(
+        Outcome::Incomplete(problem) => format!(
             "--fail-above cannot pass the new run, because it is incomplete. {problem}\n\
              See its problems with gpuscope report --table diagnostics, and record it again."
         ),
-        Verdict::Grew(grown) => {
+        Outcome::Grew(grown) => {
             // The worst of the step and the run, and the worst kernel, or else all kernels.
             let worst = grown.chunk_by(|one, next| one.is_of_kernels == next.is_of_kernels);
             let lines: Vec<_> = worst.map(|alike| describe_growth(&alike[0], limit_pct)).collect();
@@ -112,9 +111,9 @@ pub fn run(arguments: DiffArguments) -> anyhow::Result<ExitCode> {
         }
     }
     let rows = diff::diff(&views[0], &views[1])?;
-    let pairs = compare::pairs(&views[0], &views[1], &rows)?;
+    let pairs = diff::counters::pairs(&views[0], &views[1], &rows)?;
     let verdict = match arguments.fail_above {
-        Some(limit_pct) => describe_failure(gate::judge(views.each_ref(), &rows, limit_pct)?, limit_pct),
+        Some(limit_pct) => describe_failure(gate::check(views.each_ref(), &rows, limit_pct)?, limit_pct),
         None => None,
     };
     let added = rows.iter().filter(|row| row.kind == Kind::Kernel && row.base.is_none()).count();

@@ -3,7 +3,7 @@
 use std::fs;
 
 use gpuscope_analysis::{
-    Filter, View, copies, counters, cpu, energy, findings, kernels, mpi, ranges, ranks, survey,
+    Filter, View, copies, counters, cpu, energy, kernels, mpi, ranges, ranks, timeline_analysis,
 };
 use gpuscope_debugger::arrays::Layout;
 use gpuscope_debugger::link::{Frames, frame};
@@ -23,7 +23,7 @@ const SEPARATOR: &[u8] = b"--next file--";
 
 fn analyse(recording: &Recording) -> gpuscope_store::Result<()> {
     let view = &View::new(recording, Filter::default())?;
-    findings::host::add_to(&mut survey::survey(view, 4)?, view)?;
+    timeline_analysis::analyse(view, 4)?.add_cpu_findings(view)?;
     drop((kernels::shapes(view)?, copies::copies(view)?, ranges::ranges(view)?, counters::profiles(view)?));
     drop((cpu::lines(view)?, mpi::by_site(view)?, ranks::ranks(view)?, energy::energy(view)?));
     Ok(())

@@ -18,7 +18,7 @@ use crate::findings::{Finding, Rule};
 use crate::idle::Place;
 
 /// A fix saves at least this share of what the fixes before it leave of the kernel.
-pub const LEAST_GAIN: f64 = 0.1;
+pub const LEAST_KERNEL_GAIN: f64 = 0.1;
 /// And at least this much of each launch.
 const LEAST_SAVING_NS: f64 = 2000.0;
 /// Even an empty kernel takes about this long.
@@ -166,7 +166,7 @@ fn divergence(sections: &Sections) -> Option<Suspicion> {
     let [fma, alu, fp64, special] = ["fma", "alu", "fp64", "special"].map(|pipe| pipe_share(sections, pipe));
     let busy = highest([issue, fma, alu, fp64, special]).unwrap_or(compute);
     // Single threads drive the tensor cores by design. If such a unit is the busiest, fuller warps do not help.
-    let other_unit = Some(compute).filter(|&compute| compute > busy + LEAST_GAIN);
+    let other_unit = Some(compute).filter(|&compute| compute > busy + LEAST_KERNEL_GAIN);
     Some(Suspicion {
         rule: Rule::Divergence,
         advice: "Let the threads of a warp take one path: sort or group the work by case, or branch on the warp's \
@@ -251,7 +251,7 @@ impl Profile {
         let (mut left, mut found) = (1.0, Vec::new());
         for Suspicion { rule, advice, wasted, floor, evidence } in suspicions {
             let gain = wasted.min(left - floor.max(SHORTEST_KERNEL_NS / duration_ns as f64));
-            if gain >= left * LEAST_GAIN && gain * duration_ns as f64 >= LEAST_SAVING_NS {
+            if gain >= left * LEAST_KERNEL_GAIN && gain * duration_ns as f64 >= LEAST_SAVING_NS {
                 left -= gain;
                 found.push(Diagnosis { rule, advice, gain, evidence });
             }
@@ -273,7 +273,7 @@ fn finding(profile: &Profile, Diagnosis { rule, advice, gain, evidence }: Diagno
     Finding {
         rule,
         // Processes and GPUs run side by side.
-        saving_ns: (profile.total_ns.unwrap_or(0) as f64 * gain / profile.lanes as f64).round() as i64,
+        saving_ns: (profile.total_ns.unwrap_or(0) as f64 * gain / profile.timelines as f64).round() as i64,
         saving_pct: profile.percent.unwrap_or(0.0) * gain,
         step_saving_ns: None,
         evidence: format!("{name} could save {:.0}% of its {took}{each}. {evidence}", gain * 100.0),

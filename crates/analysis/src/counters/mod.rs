@@ -2,9 +2,8 @@
 //!
 //! `docs/counters.md` has the formulas. Our own profiles and Nsight Compute's raw page share their metrics' names.
 
-pub mod compare;
 pub mod execution;
-pub mod faults;
+pub(crate) mod faults;
 pub mod figures;
 pub mod launch;
 pub mod lines;

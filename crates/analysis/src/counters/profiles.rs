@@ -116,7 +116,7 @@ pub struct Profile {
     pub is_communication: bool,
     pub ranks: RankSet,
     /// How many processes and GPUs share its launches.
-    pub lanes: usize,
+    pub timelines: usize,
     pub profiled_launches: u64,
     /// With those that were not profiled, as far as the recording knows of them.
     pub launches: u64,
@@ -255,7 +255,7 @@ pub(super) fn all_profiles(view: &View) -> Result<Vec<Profile>> {
             kernel: kind.name.clone(),
             is_communication: kind.is_communication,
             ranks: seen.iter().map(|seen| seen.rank).collect(),
-            lanes: seen.iter().map(|seen| (seen.process, seen.device)).collect::<BTreeSet<_>>().len(),
+            timelines: seen.iter().map(|seen| (seen.process, seen.device)).collect::<BTreeSet<_>>().len(),
             profiled_launches: count,
             launches,
             total_ns: sections

@@ -9,8 +9,8 @@ use gpuscope_store::{Part, Result, Sorted};
 
 use super::Frames;
 use crate::View;
+use crate::gpu_timeline::relative_ns;
 use crate::idle::places::Focus;
-use crate::lane::lane_time_ns;
 
 /// A thread whose samples stand for less of a period was asleep, and they are of what came before or after.
 const LEAST_COVERED_SHARE: f64 = 0.1;
@@ -35,7 +35,7 @@ impl<'a> Running<'a> {
         let ahead = part.all_columns::<Sample>()?.sorted_by("start_ns", move |sample| {
             let leaf = frames.position(sample.frame)?;
             let function = frames.all[own[leaf].unwrap_or(leaf)].function.clone();
-            Some((lane_time_ns(view, sample.start_ns), (sample.thread, function)))
+            Some((relative_ns(view, sample.start_ns), (sample.thread, function)))
         });
         Ok(Self { ahead: Some(ahead), main_thread, period_ns })
     }

@@ -12,7 +12,7 @@ use crate::{View, diagnostics};
 /// The warnings of a run that did not get to its usual end.
 const CUT_SHORT: [&str; 4] = ["program_failed", "recorder_killed", "still_running", "file_cut"];
 
-pub enum Verdict<'a> {
+pub enum Outcome<'a> {
     Passed,
     /// The step or the run comes first, and then the kernels with the largest change first.
     Grew(Vec<Growth<'a>>),
@@ -65,14 +65,14 @@ fn pace<'a>(find: impl Fn(&str) -> Option<&'a Comparison>) -> [(&'static str, Op
 }
 
 /// `rows` are those of [`super::diff`].
-pub fn judge<'a>(views: [&View; 2], rows: &'a [Comparison], limit_pct: f64) -> Result<Verdict<'a>> {
+pub fn check<'a>(views: [&View; 2], rows: &'a [Comparison], limit_pct: f64) -> Result<Outcome<'a>> {
     let find = |name: &str| rows.iter().find(|row| row.kind == Kind::Run && &*row.name.full == name);
     let all_kernels = find(ALL_KERNELS);
     if let Some(message) = missing_work(views, all_kernels.is_some())? {
-        return Ok(Verdict::Incomplete(message));
+        return Ok(Outcome::Incomplete(message));
     }
     if all_kernels.is_some_and(|row| !is_in_both(&row)) {
-        return Ok(Verdict::KernelsInOneRun);
+        return Ok(Outcome::KernelsInOneRun);
     }
     // A profile's run is mostly the replay of its kernels.
     let is_profile = |view: &View| view.parts().any(|part| part.row_count::<Metric>() > 0);
@@ -87,10 +87,10 @@ pub fn judge<'a>(views: [&View; 2], rows: &'a [Comparison], limit_pct: f64) -> R
     };
     let mut judged: Vec<_> = pace.filter_map(growth(false)).chain(kernels.filter_map(growth(true))).collect();
     if judged.is_empty() {
-        return Ok(Verdict::NothingToCompare);
+        return Ok(Outcome::NothingToCompare);
     }
     judged.retain(|Growth { row, .. }| {
         row.is_within_noise() == Some(false) && row.change_pct().is_none_or(|pct| pct > limit_pct)
     });
-    Ok(if judged.is_empty() { Verdict::Passed } else { Verdict::Grew(judged) })
+    Ok(if judged.is_empty() { Outcome::Passed } else { Outcome::Grew(judged) })
 }

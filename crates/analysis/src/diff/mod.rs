@@ -1,5 +1,6 @@
 //! Two runs side by side.
 
+pub mod counters;
 pub mod gate;
 mod hosts;
 mod kernels;
@@ -12,7 +13,7 @@ use std::collections::BTreeMap;
 use gpuscope_model::{Keyword, Text};
 use gpuscope_store::Result;
 
-use crate::{Name, Total, View, copies, host, ranges, survey};
+use crate::{Name, Total, View, copies, host, ranges, timeline_analysis};
 
 /// What times vary by between equal runs: those on the GPU with its clock, and those of the host with its load.
 const GPU_NOISE: f64 = 0.02;
@@ -137,7 +138,7 @@ struct Figures {
 impl Figures {
     fn of(view: &View, has_wall: bool) -> Result<Self> {
         let time = |time_ns| Measured { time_ns: Some(time_ns), ..Measured::default() };
-        let survey = survey::survey(view, 0)?;
+        let survey = timeline_analysis::analyse(view, 0)?;
         let copy = |row: copies::CopyRow| {
             (row.kind.as_str(), Measured::of(row.total, row.bytes.and_then(|bytes| bytes.try_into().ok())))
         };

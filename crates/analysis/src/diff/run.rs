@@ -6,7 +6,7 @@ use gpuscope_store::Result;
 
 use super::{COPY_NOISE, Comparison, HOST_NOISE, Kind, MOST_HOST_JITTER_NS, Measured, STANDARD_ERRORS};
 use crate::steps::Loop;
-use crate::survey::Survey;
+use crate::timeline_analysis::TimelineAnalysis;
 use crate::{Name, View, devices, diagnostics, job};
 
 pub const SPAN: &str = "span";
@@ -75,7 +75,7 @@ fn host_span_ns(view: &View) -> Option<i64> {
 
 impl Run {
     /// `has_wall` says whether both runs know how long their commands took.
-    pub fn of(view: &View, survey: &Survey, has_wall: bool) -> Result<Self> {
+    pub fn of(view: &View, survey: &TimelineAnalysis, has_wall: bool) -> Result<Self> {
         let times: Vec<_> = devices::devices(view)?.into_iter().filter_map(|row| row.times).collect();
         let sum =
             |figure: fn(&devices::DeviceTimes) -> i64| times.iter().map(figure).reduce(i64::saturating_add);

@@ -6,7 +6,7 @@ use super::Rule;
 use super::claim::{Claims, Piece, Sampler, Subject};
 use super::copies::{self, PinnedRate, Pipeline};
 use crate::View;
-use crate::lane::{Class, Fit, Operation, Size};
+use crate::gpu_timeline::{Class, Fit, Operation, Size};
 
 /// No change of shape is expected to make a kernel shorter than this.
 const SHORTEST_KERNEL_NS: f64 = 10_000.0;

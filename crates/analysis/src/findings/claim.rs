@@ -1,4 +1,4 @@
-//! The time that one rule claims in one lane, and where most of it lies.
+//! The time that one rule claims in one timeline, and where most of it lies.
 
 use std::hash::Hash;
 use std::ops::{Index, IndexMut};
@@ -8,9 +8,9 @@ use gpuscope_store::Result;
 use rustc_hash::FxHashMap;
 
 use super::Rule;
+use crate::gpu_timeline::{Class, Fit};
 use crate::idle::Place;
 use crate::idle::calls::CallName;
-use crate::lane::{Class, Fit};
 
 /// Names that hold a step's number never end. Those that come after so many are not told apart.
 const MAX_KEYS: usize = 4096;

@@ -1,12 +1,12 @@
-//! What the rules on copies between host and GPU need to know of a lane as a whole.
+//! What the rules on copies between host and GPU need to know of a timeline as a whole.
 
 use gpuscope_model::events::{CopyKind, MemoryKind, Transfer};
 use gpuscope_model::resources::Device;
 use gpuscope_store::Result;
 
 use super::claim::Weights;
-use crate::lane::{Class, Operation};
-use crate::{Lane, View};
+use crate::gpu_timeline::{Class, Operation};
+use crate::{GpuTimeline, View};
 
 /// Up to this size, a copy's time is mostly the cost of starting it.
 pub const LARGEST_SMALL_BYTES: u64 = 64 << 10;
@@ -34,18 +34,18 @@ pub struct PinnedRate {
 }
 
 impl PinnedRate {
-    /// That of the lane's own large pinned copies, or else what the PCIe link of the GPU's generation gives.
-    pub fn of(view: &View, lane: Lane, gpu: &Device) -> Result<Self> {
+    /// That of the timeline's own large pinned copies, or else what the PCIe link of the GPU's generation gives.
+    pub fn of(view: &View, timeline: GpuTimeline, gpu: &Device) -> Result<Self> {
         let (mut bytes, mut duration_ns) = (0.0, 0.0);
         let columns = ["device", "kind", "bytes", "duration_ns", "source", "destination"];
-        lane.part.rows::<Transfer>(&view.work_columns(&columns))?.for_each(|copy| {
+        timeline.part.rows::<Transfer>(&view.work_columns(&columns))?.for_each(|copy| {
             let is_pinned = match copy.kind {
                 CopyKind::HostToDevice => copy.source == Some(MemoryKind::Pinned),
                 CopyKind::DeviceToHost => copy.destination == Some(MemoryKind::Pinned),
                 _ => false,
             };
             if let (true, Some(size @ LEAST_STREAMING_BYTES..), Some(ns @ 1..)) =
-                (is_pinned && copy.work.device == lane.device, copy.bytes, copy.work.duration_ns)
+                (is_pinned && copy.work.device == timeline.device, copy.bytes, copy.work.duration_ns)
             {
                 (bytes, duration_ns) = (bytes + size as f64, duration_ns + ns as f64);
             }

@@ -5,10 +5,10 @@ use gpuscope_store::Result;
 use super::Rule;
 use super::claim::{Claim, Claims, Piece, Subject};
 use super::copies;
+use crate::gpu_timeline::{Class, LEAST_SHAPED_KERNEL_NS, Operation};
 use crate::idle::calls::{CallName, Purpose};
 use crate::idle::host::BACK_TO_BACK_NS;
 use crate::idle::{Cause, Causes, Place};
-use crate::lane::{Class, LEAST_SHAPED_KERNEL_NS, Operation};
 use crate::steps::Phase;
 use crate::sweep::Explained;
 

@@ -1,4 +1,4 @@
-//! From what each lane could save to what the job would: lanes that run side by side end with the slowest.
+//! From what each timeline could save to what the job would: timelines that run side by side end with the slowest.
 
 use std::cmp::Reverse;
 
@@ -8,15 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::busy_time::ON_GPU;
 use super::{Finding, LEAST_SHARE, Rule, sharing, words};
 use crate::idle::Place;
-use crate::{Lane, View};
+use crate::{GpuTimeline, View};
 
-/// A lane with less than this share of the work of the busiest does not set the pace, however long it lives.
+/// A timeline with less than this share of the work of the busiest does not set the pace, however long it lives.
 const LEAST_WORKING_SHARE: f64 = 0.05;
 
 /// Less is not worth telling, unless the whole run is that short too.
 const LEAST_SAVING_NS: i64 = 1_000_000;
 
-/// A finding as one lane sees it.
+/// A finding as one timeline sees it.
 #[derive(Serialize, Deserialize)]
 pub struct Candidate {
     pub finding: Finding,
@@ -26,7 +26,7 @@ pub struct Candidate {
     pub least_run_share: f64,
 }
 
-/// What one lane came to.
+/// What one timeline came to.
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
     pub rank: u32,
@@ -95,8 +95,8 @@ impl Outcome {
     }
 }
 
-fn add_sharing(view: &View, lanes: &[Lane], outcomes: &mut [Outcome]) -> Result<()> {
-    for (outcome, share) in outcomes.iter_mut().zip(sharing::sharing(view, lanes)?) {
+fn add_sharing(view: &View, timelines: &[GpuTimeline], outcomes: &mut [Outcome]) -> Result<()> {
+    for (outcome, share) in outcomes.iter_mut().zip(sharing::sharing(view, timelines)?) {
         let Some(share) = share.filter(|share| share.lost_ns > 0.0) else { continue };
         // Its operations look longer than they are, by the turns of the others.
         for candidate in
@@ -104,7 +104,7 @@ fn add_sharing(view: &View, lanes: &[Lane], outcomes: &mut [Outcome]) -> Result<
         {
             candidate.saving_ns *= 1.0 - share.lost_ns / share.wanted_ns;
         }
-        let finding = words::shared_gpu(outcome, &share, lanes);
+        let finding = words::shared_gpu(outcome, &share, timelines);
         let unclaimed_ns =
             outcome.span_ns as f64 - outcome.candidates.iter().map(|known| known.saving_ns).sum::<f64>();
         let saving_ns = share.lost_ns.min(unclaimed_ns);
@@ -131,33 +131,40 @@ fn groups(mut outcomes: Vec<Outcome>) -> Vec<Vec<Outcome>> {
     groups
 }
 
-/// Whether the lanes meet in the same collectives, so that the time in them is mostly waiting for each other.
-fn are_coupled(lanes: &[Outcome]) -> bool {
-    let most = lanes.iter().map(|lane| lane.collectives).max().unwrap_or(0);
-    lanes.len() > 1
-        && lanes.iter().any(|lane| lane.communicating_ns > 0)
-        && lanes.iter().all(|lane| lane.collectives * 10 >= most * 9)
+/// Whether the timelines meet in the same collectives, so that the time in them is mostly waiting for each other.
+fn are_coupled(timelines: &[Outcome]) -> bool {
+    let most = timelines.iter().map(|timeline| timeline.collectives).max().unwrap_or(0);
+    timelines.len() > 1
+        && timelines.iter().any(|timeline| timeline.communicating_ns > 0)
+        && timelines.iter().all(|timeline| timeline.collectives * 10 >= most * 9)
 }
 
-/// How much time each lane has to spare. The one that sets the pace has none.
-fn slacks_ns(lanes: &[Outcome]) -> Vec<f64> {
-    let is_coupled = are_coupled(lanes);
+/// How much time each timeline has to spare. The one that sets the pace has none.
+fn slacks_ns(timelines: &[Outcome]) -> Vec<f64> {
+    let is_coupled = are_coupled(timelines);
     // Where the waiting for other ranks is not recorded, it looks like time away from CUDA.
-    let spare = |lane: &Outcome| if is_coupled { lane.communicating_ns } else { lane.host_ns - lane.span_ns };
-    let least_ns = lanes.iter().map(spare).min().unwrap_or(0);
-    lanes.iter().map(|lane| (spare(lane) - least_ns) as f64).collect()
+    let spare = |timeline: &Outcome| {
+        if is_coupled { timeline.communicating_ns } else { timeline.host_ns - timeline.span_ns }
+    };
+    let least_ns = timelines.iter().map(spare).min().unwrap_or(0);
+    timelines.iter().map(|timeline| (spare(timeline) - least_ns) as f64).collect()
 }
 
-/// The lanes with much less slack than is usual, if the rest wait for them. Takes its saving from the slacks.
-fn straggler(lanes: &[Outcome], slacks_ns: &mut [f64]) -> Option<Finding> {
+/// The timelines with much less slack than is usual, if the rest wait for them. Takes its saving from the slacks.
+fn straggler(timelines: &[Outcome], slacks_ns: &mut [f64]) -> Option<Finding> {
     let mut sorted = slacks_ns.to_vec();
     sorted.sort_by(f64::total_cmp);
     let usual_ns = sorted[sorted.len() / 2];
     // The job gains until the next slowest sets the pace.
     let saving_ns =
-        sorted.into_iter().find(|&slack_ns| slack_ns * 2.0 > usual_ns).filter(|_| are_coupled(lanes))?;
+        sorted.into_iter().find(|&slack_ns| slack_ns * 2.0 > usual_ns).filter(|_| are_coupled(timelines))?;
     let with_slack = |is_wanted: &dyn Fn(f64) -> bool| -> Vec<&Outcome> {
-        lanes.iter().zip(&*slacks_ns).filter(|(_, ns)| is_wanted(**ns)).map(|(lane, _)| lane).collect()
+        timelines
+            .iter()
+            .zip(&*slacks_ns)
+            .filter(|(_, ns)| is_wanted(**ns))
+            .map(|(timeline, _)| timeline)
+            .collect()
     };
     let (slowest, usual) =
         (*with_slack(&|ns| ns == 0.0).first()?, *with_slack(&|ns| ns == usual_ns).first()?);
@@ -169,44 +176,46 @@ fn straggler(lanes: &[Outcome], slacks_ns: &mut [f64]) -> Option<Finding> {
     Some(found)
 }
 
-/// The findings of lanes that run side by side, and the length of their run.
-fn findings_of_group(mut lanes: Vec<Outcome>) -> (Vec<Finding>, i64) {
+/// The findings of timelines that run side by side, and the length of their run.
+fn findings_of_group(mut timelines: Vec<Outcome>) -> (Vec<Finding>, i64) {
     let most =
-        |figure: fn(&Outcome) -> f64| lanes.iter().map(figure).fold(0.0, f64::max) * LEAST_WORKING_SHARE;
+        |figure: fn(&Outcome) -> f64| timelines.iter().map(figure).fold(0.0, f64::max) * LEAST_WORKING_SHARE;
     let (least_busy_ns, least_operations) =
-        (most(|lane| lane.busy_ns as f64), most(|lane| lane.operations as f64));
-    lanes.retain(|lane| lane.busy_ns as f64 >= least_busy_ns || lane.operations as f64 >= least_operations);
-    let mut slacks_ns = slacks_ns(&lanes);
-    let Some((pacer, _)) = lanes.iter().zip(&slacks_ns).find(|(_, slack_ns)| **slack_ns == 0.0) else {
+        (most(|timeline| timeline.busy_ns as f64), most(|timeline| timeline.operations as f64));
+    timelines.retain(|timeline| {
+        timeline.busy_ns as f64 >= least_busy_ns || timeline.operations as f64 >= least_operations
+    });
+    let mut slacks_ns = slacks_ns(&timelines);
+    let Some((pacer, _)) = timelines.iter().zip(&slacks_ns).find(|(_, slack_ns)| **slack_ns == 0.0) else {
         return (Vec::new(), 0);
     };
-    let mut findings = Vec::from_iter(straggler(&lanes, &mut slacks_ns));
+    let mut findings = Vec::from_iter(straggler(&timelines, &mut slacks_ns));
     let mut candidates: Vec<&Candidate> = pacer.candidates.iter().collect();
     candidates.sort_by(|a, b| b.saving_ns.total_cmp(&a.saving_ns));
     for candidate in candidates {
         let rule = candidate.finding.rule;
-        let room = |(lane, slack_ns): (&Outcome, &f64)| lane.saving_ns(rule) + slack_ns;
-        let saving_ns = lanes.iter().zip(&slacks_ns).map(room).fold(candidate.saving_ns, f64::min);
+        let room = |(timeline, slack_ns): (&Outcome, &f64)| timeline.saving_ns(rule) + slack_ns;
+        let saving_ns = timelines.iter().zip(&slacks_ns).map(room).fold(candidate.saving_ns, f64::min);
         let Some(mut finding) = pacer.worthwhile(candidate, saving_ns) else { continue };
-        for (lane, slack_ns) in lanes.iter().zip(&mut slacks_ns) {
-            *slack_ns -= (saving_ns - lane.saving_ns(rule)).max(0.0);
+        for (timeline, slack_ns) in timelines.iter().zip(&mut slacks_ns) {
+            *slack_ns -= (saving_ns - timeline.saving_ns(rule)).max(0.0);
         }
         if rule != Rule::SharedGpu {
-            let sufferers = lanes.iter().filter(|lane| lane.saving_ns(rule) * 2.0 >= saving_ns);
-            finding.ranks = sufferers.map(|lane| lane.rank).collect();
+            let sufferers = timelines.iter().filter(|timeline| timeline.saving_ns(rule) * 2.0 >= saving_ns);
+            finding.ranks = sufferers.map(|timeline| timeline.rank).collect();
         }
         if finding.ranks.len() > 1 && rule != Rule::SharedGpu {
             finding.evidence = format!("Rank {}: {}", pacer.rank, finding.evidence);
         }
         findings.push(finding);
     }
-    (findings, lanes.iter().map(|lane| lane.run_ns()).max().unwrap_or(0))
+    (findings, timelines.iter().map(|timeline| timeline.run_ns()).max().unwrap_or(0))
 }
 
 /// Largest saving first.
-pub fn findings(view: &View, outcomes: Vec<(Lane, Outcome)>) -> Result<Vec<Finding>> {
-    let (lanes, mut outcomes): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
-    add_sharing(view, &lanes, &mut outcomes)?;
+pub fn findings(view: &View, outcomes: Vec<(GpuTimeline, Outcome)>) -> Result<Vec<Finding>> {
+    let (timelines, mut outcomes): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+    add_sharing(view, &timelines, &mut outcomes)?;
     let commands = view.recording.commands.iter().filter(|_| outcomes.iter().all(|outcome| outcome.is_whole));
     let command_ns =
         commands.filter_map(|command| Some(command.end_ns?.saturating_sub(command.start_ns))).max();

@@ -1,4 +1,4 @@
-//! Keeps the claims of all rules on one lane, and turns them into findings.
+//! Keeps the claims of all rules on one timeline, and turns them into findings.
 
 use gpuscope_store::Result;
 
@@ -10,12 +10,12 @@ use super::job::{Candidate, Outcome};
 use super::migrations::{Migrated, Stalls};
 use super::streams::Streams;
 use super::{Rule, words};
+use crate::gpu_timeline::{Class, Operation};
 use crate::idle::Cause;
 use crate::idle::host::{BACK_TO_BACK_NS, Gap};
-use crate::lane::{Class, Operation};
 use crate::steps::{Loop, Phase};
 use crate::sweep::{Explained, Sweep};
-use crate::{Lane, View};
+use crate::{GpuTimeline, View};
 
 /// A GPU that is busier than this sets the pace, whether or not the host is seen to wait.
 const LEAST_BOUND_SHARE: f64 = 0.9;
@@ -36,7 +36,7 @@ struct Stretch {
 
 pub struct Ledger<'a> {
     pub(super) view: &'a View<'a>,
-    pub(super) lane: Lane<'a>,
+    pub(super) timeline: GpuTimeline<'a>,
     pub(super) claims: Claims,
     pub(super) busy: BusyTime<'a>,
     pub(super) idle: IdleTime,
@@ -47,23 +47,23 @@ pub struct Ledger<'a> {
     previous: Option<Operation>,
     first_start_ns: Option<i64>,
     is_steady: bool,
-    /// Of the gaps, by the causes that tell whether the lane waits for others.
+    /// Of the gaps, by the causes that tell whether the timeline waits for others.
     idle_ns: i64,
     mpi_ns: i64,
     host_ns: i64,
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(view: &'a View, lane: Lane<'a>, has_one_gpu: bool) -> Result<Self> {
-        let gpu = lane.gpu()?;
+    pub fn new(view: &'a View, timeline: GpuTimeline<'a>, has_one_gpu: bool) -> Result<Self> {
+        let gpu = timeline.gpu()?;
         Ok(Self {
             view,
-            lane,
+            timeline,
             claims: Claims::default(),
-            busy: BusyTime::new(view, PinnedRate::of(view, lane, &gpu)?, &gpu),
+            busy: BusyTime::new(view, PinnedRate::of(view, timeline, &gpu)?, &gpu),
             idle: IdleTime::new(has_one_gpu),
-            streams: Streams::of(lane)?,
-            migrated: Migrated::of(view, lane)?,
+            streams: Streams::of(timeline)?,
+            migrated: Migrated::of(view, timeline)?,
             stalls: Stalls::default(),
             stretch: Stretch::default(),
             previous: None,
@@ -172,11 +172,21 @@ impl<'a> Ledger<'a> {
 
     /// Loading and extra contexts cost as much before the first operation and after the last.
     fn claim_ends(&mut self, sweep: &Sweep, tail: &Gap) -> Result<()> {
-        let Some((lead_in, place)) = &sweep.lead_in else { return Ok(()) };
+        let Some((before_first_work, place)) = &sweep.before_first_work else { return Ok(()) };
         let claims = [
-            (Some(Rule::ModuleLoading), lead_in, Cause::Module, lead_in.causes[Cause::Module]),
-            (None, lead_in, Cause::Module, lead_in.before_load_ns),
-            (Some(Rule::ExtraContexts), lead_in, Cause::Context, lead_in.extra_context_ns),
+            (
+                Some(Rule::ModuleLoading),
+                before_first_work,
+                Cause::Module,
+                before_first_work.causes[Cause::Module],
+            ),
+            (None, before_first_work, Cause::Module, before_first_work.before_load_ns),
+            (
+                Some(Rule::ExtraContexts),
+                before_first_work,
+                Cause::Context,
+                before_first_work.extra_context_ns,
+            ),
             (Some(Rule::ExtraContexts), tail, Cause::Context, tail.extra_context_ns),
         ];
         for (rule, gap, cause, ns) in claims {
@@ -191,7 +201,7 @@ impl<'a> Ledger<'a> {
         Ok(())
     }
 
-    /// The estimates that need the totals of the lane.
+    /// The estimates that need the totals of the timeline.
     fn apply_totals(&mut self, sweep: &Sweep) {
         let claims = &mut self.claims;
         let is_named_compiling = self.idle.before_loads.place().is_named_like(&["compil", "nvrtc", "jit"]);
@@ -265,8 +275,8 @@ impl<'a> Ledger<'a> {
             })
         };
         Ok(Some(Outcome {
-            rank: self.lane.part.process.rank,
-            device: self.lane.device,
+            rank: self.timeline.part.process.rank,
+            device: self.timeline.device,
             period_ns: (start_ns, tail.start_ns),
             span_ns,
             tail_ns: tail.extra_context_ns,

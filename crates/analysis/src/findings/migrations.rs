@@ -4,8 +4,8 @@ use gpuscope_model::events::{CopyKind, MigrationCause, Transfer};
 use gpuscope_store::Result;
 use rustc_hash::FxHashMap;
 
-use crate::lane::{Class, Operation};
-use crate::{Lane, View};
+use crate::gpu_timeline::{Class, Operation};
+use crate::{GpuTimeline, View};
 
 const PAGE_BYTES: u64 = 4096;
 const PAGES_PER_BLOCK: u64 = 512;
@@ -48,15 +48,17 @@ impl Pages {
 }
 
 impl Migrated {
-    pub fn of(view: &View, lane: Lane) -> Result<Self> {
+    pub fn of(view: &View, timeline: GpuTimeline) -> Result<Self> {
         let (mut migrated, mut pages) = (Self::default(), Pages::default());
         let columns = view.work_columns(&["device", "kind", "cause", "bytes", "address"]);
-        lane.part.rows::<Transfer>(&columns)?.for_each(|copy| {
+        timeline.part.rows::<Transfer>(&columns)?.for_each(|copy| {
             let is_to_host = copy.kind == CopyKind::UnifiedDeviceToHost;
             let is_to_gpu =
                 matches!(copy.kind, CopyKind::UnifiedHostToDevice | CopyKind::UnifiedDeviceToDevice);
             let is_fault = (is_to_host || is_to_gpu) && copy.cause != Some(MigrationCause::Requested);
-            let Some(bytes) = copy.bytes.filter(|_| is_fault && lane.holds(view, &copy.work)) else { return };
+            let Some(bytes) = copy.bytes.filter(|_| is_fault && timeline.holds(view, &copy.work)) else {
+                return;
+            };
             let sum = if is_to_host { &mut migrated.to_host_bytes } else { &mut migrated.to_gpu_bytes };
             *sum = sum.saturating_add(bytes);
             let repeated = copy.address.map_or(0, |address| pages.mark(is_to_host, address, bytes));

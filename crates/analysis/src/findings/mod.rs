@@ -1,12 +1,12 @@
 //! The few changes worth making. `docs/findings.md` has the method.
 //!
-//! Each rule claims pieces of a lane's timeline, and no piece goes to two rules. Idle time is claimed by its
+//! Each rule claims pieces of a timeline's timeline, and no piece goes to two rules. Idle time is claimed by its
 //! cause. Busy time is claimed only as far as the host was held up by it.
 
 mod busy_time;
 mod claim;
 mod copies;
-pub mod host;
+pub(crate) mod host;
 mod idle_time;
 pub(crate) mod job;
 pub(crate) mod ledger;
@@ -19,7 +19,8 @@ use gpuscope_model::Text;
 use gpuscope_model::ranks::RankSet;
 use serde::{Deserialize, Serialize};
 
-use crate::idle::Place;
+pub use crate::counters::faults::LEAST_KERNEL_GAIN;
+use crate::idle::{Cause, Place};
 
 /// A finding saves at least this share of the GPU's span, or of its steady part.
 pub const LEAST_SHARE: f64 = 0.05;
@@ -137,4 +138,17 @@ pub struct Finding {
     pub name: Option<Text>,
     /// When it first happens.
     pub start_ns: Option<i64>,
+}
+
+#[derive(Default)]
+pub struct Assessment {
+    pub findings: Vec<Finding>,
+    /// The share of the timelines' spans in which they were idle for causes that the recording does not show.
+    pub unexplained_pct: f64,
+    /// The shares in which they were idle at all, with the largest cause, and in which they only communicated.
+    pub idle_pct: f64,
+    pub main_cause: Option<Cause>,
+    pub communicating_pct: f64,
+    /// Whether it rests on hardware counters alone, with no timeline.
+    pub is_of_counters: bool,
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use gpuscope_model::Text;
 use gpuscope_store::Result;
 
-use crate::lane::Depth;
+use crate::gpu_timeline::Depth;
 use crate::work::{self, Timeline};
-use crate::{Lane, View};
+use crate::{GpuTimeline, View};
 
 /// A login node's worth. More processes than this on one GPU are not compared.
 const MAX_SHARERS: usize = 64;
@@ -15,18 +15,18 @@ const MAX_SHARERS: usize = 64;
 #[derive(Clone, Default)]
 pub struct Sharing {
     pub uuid: Text,
-    /// The positions of all the lanes on this GPU.
-    pub lanes: Vec<usize>,
-    /// How long the lane had work launched or running, the part in which others had too, and its loss by that.
+    /// The positions of all the timelines on this GPU.
+    pub timelines: Vec<usize>,
+    /// How long the timeline had work launched or running, the part in which others had too, and its loss by that.
     pub wanted_ns: f64,
     pub contended_ns: f64,
     pub lost_ns: f64,
 }
 
-/// The periods in which a lane wanted the GPU, as their starts and ends.
-fn wants<'a>(view: &'a View, lane: Lane<'a>, index: usize) -> Result<Timeline<'a, (usize, i64)>> {
+/// The periods in which a timeline wanted the GPU, as their starts and ends.
+fn wants<'a>(view: &'a View, timeline: GpuTimeline<'a>, index: usize) -> Result<Timeline<'a, (usize, i64)>> {
     let mut reached_ns = i64::MIN;
-    Ok(Box::new(lane.operations(view, Depth::Launches)?.map(move |entry| {
+    Ok(Box::new(timeline.operations(view, Depth::Launches)?.map(move |entry| {
         let operation = entry?.1;
         let asked_ns =
             operation.launch.map_or(operation.start_ns, |launch| launch.start_ns.min(operation.start_ns));
@@ -36,9 +36,9 @@ fn wants<'a>(view: &'a View, lane: Lane<'a>, index: usize) -> Result<Timeline<'a
     })))
 }
 
-/// While `n` lanes want the GPU, each gets an `n`th of it.
-fn divide(view: &View, lanes: &[Lane], shares: &mut [Sharing]) -> Result<()> {
-    let timelines = lanes.iter().enumerate().map(|(index, &lane)| wants(view, lane, index));
+/// While `n` timelines want the GPU, each gets an `n`th of it.
+fn divide(view: &View, timelines: &[GpuTimeline], shares: &mut [Sharing]) -> Result<()> {
+    let timelines = timelines.iter().enumerate().map(|(index, &timeline)| wants(view, timeline, index));
     let periods = work::merge(timelines.collect::<Result<_>>()?)?;
     // The first to end is last.
     let (mut wanting, mut now_ns): (Vec<(i64, usize)>, i64) = (Vec::new(), 0);
@@ -62,20 +62,21 @@ fn divide(view: &View, lanes: &[Lane], shares: &mut [Sharing]) -> Result<()> {
     Ok(())
 }
 
-/// For each lane, how it shares its GPU. GPUs are told apart by their UUIDs, since each process numbers its own.
-pub fn sharing(view: &View, lanes: &[Lane]) -> Result<Vec<Option<Sharing>>> {
+/// For each timeline, how it shares its GPU. GPUs are told apart by their UUIDs, since each process numbers its own.
+pub fn sharing(view: &View, timelines: &[GpuTimeline]) -> Result<Vec<Option<Sharing>>> {
     let mut by_uuid: BTreeMap<Text, Vec<usize>> = BTreeMap::new();
-    for (index, lane) in lanes.iter().enumerate() {
+    for (index, timeline) in timelines.iter().enumerate() {
         // Instances of one GPU run side by side.
-        let gpu = lane.gpu()?;
+        let gpu = timeline.gpu()?;
         gpu.mig_uuid.or(gpu.uuid).into_iter().for_each(|uuid| by_uuid.entry(uuid).or_default().push(index));
     }
-    let mut found = vec![None; lanes.len()];
+    let mut found = vec![None; timelines.len()];
     for (uuid, indexes) in
         by_uuid.into_iter().filter(|(_, indexes)| (2..=MAX_SHARERS).contains(&indexes.len()))
     {
-        let mut shares = vec![Sharing { uuid, lanes: indexes.clone(), ..Sharing::default() }; indexes.len()];
-        divide(view, &indexes.iter().map(|&index| lanes[index]).collect::<Vec<_>>(), &mut shares)?;
+        let mut shares =
+            vec![Sharing { uuid, timelines: indexes.clone(), ..Sharing::default() }; indexes.len()];
+        divide(view, &indexes.iter().map(|&index| timelines[index]).collect::<Vec<_>>(), &mut shares)?;
         indexes.into_iter().zip(shares).for_each(|(index, share)| found[index] = Some(share));
     }
     Ok(found)

@@ -4,8 +4,8 @@ use gpuscope_model::resources::{Stream, StreamKind};
 use gpuscope_store::Result;
 use rustc_hash::FxHashMap;
 
-use crate::Lane;
-use crate::lane::{Class, Operation, Size};
+use crate::GpuTimeline;
+use crate::gpu_timeline::{Class, Operation, Size};
 
 /// The id that NVIDIA's tools give the default stream of a process's first context.
 const USUAL_DEFAULT_STREAM: u32 = 7;
@@ -41,8 +41,8 @@ pub struct Streams {
 }
 
 impl Streams {
-    pub fn of(lane: Lane) -> Result<Self> {
-        let streams = lane.part.load::<Stream>()?;
+    pub fn of(timeline: GpuTimeline) -> Result<Self> {
+        let streams = timeline.part.load::<Stream>()?;
         Ok(Self {
             kinds: streams.iter().filter_map(|stream| Some((stream.stream, stream.kind?))).collect(),
             kind: StreamKind::NonBlocking,

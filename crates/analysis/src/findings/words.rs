@@ -9,10 +9,10 @@ use super::job::Outcome;
 use super::ledger::Ledger;
 use super::sharing::Sharing;
 use super::{Finding, Rule};
-use crate::Lane;
+use crate::GpuTimeline;
+use crate::gpu_timeline::{Class, Fit};
 use crate::idle::Place;
 use crate::idle::calls::CallNames;
-use crate::lane::{Class, Fit};
 use crate::occupancy::Limit;
 
 const MAX_NAME_CHARS: usize = 80;
@@ -355,16 +355,16 @@ pub fn finding(ledger: &Ledger, rule: Rule, calls: &CallNames, span_ns: i64) -> 
         place,
         name: culprit.name,
         start_ns: claim.first_ns,
-        ..unpriced(rule, ledger.lane.part.process.rank, ledger.lane.device, evidence, advice)
+        ..unpriced(rule, ledger.timeline.part.process.rank, ledger.timeline.device, evidence, advice)
     }
 }
 
-pub fn shared_gpu(outcome: &Outcome, share: &Sharing, lanes: &[Lane]) -> Finding {
-    let ranks: RankSet = share.lanes.iter().map(|&index| lanes[index].part.process.rank).collect();
+pub fn shared_gpu(outcome: &Outcome, share: &Sharing, timelines: &[GpuTimeline]) -> Finding {
+    let ranks: RankSet = share.timelines.iter().map(|&index| timelines[index].part.process.rank).collect();
     let who = if ranks.len() > 1 { format!(" ({})", ranks.labelled()) } else { String::new() };
     let evidence = format!(
         "{} processes{who} share the GPU {}. For {} of the {} in which this one had work for it, another had too.",
-        share.lanes.len(),
+        share.timelines.len(),
         without_middle(&share.uuid, MAX_NAME_CHARS),
         time(share.contended_ns),
         time(share.wanted_ns),

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::View;
 use crate::by_name::ByName;
-use crate::lane::lane_time_ns;
+use crate::gpu_timeline::relative_ns;
 
 /// Most queries are shorter. Leaving such calls out makes `--api all` give the same causes as the default.
 const LEAST_OTHER_CALL_NS: i64 = 20_000;
@@ -222,8 +222,8 @@ pub(crate) fn host_calls<'a>(
 ) -> Result<Sorted<'a, HostCall>> {
     const COLUMNS: [&str; 4] = ["start_ns", "duration_ns", "thread", "name"];
     let timed = move |start_ns: i64, duration_ns: i64, thread, name, purpose| {
-        let end_ns = lane_time_ns(view, start_ns.saturating_add(duration_ns.max(0)));
-        let start_ns = lane_time_ns(view, start_ns);
+        let end_ns = relative_ns(view, start_ns.saturating_add(duration_ns.max(0)));
+        let start_ns = relative_ns(view, start_ns);
         Some((start_ns, HostCall { start_ns, end_ns, thread, name, purpose }))
     };
     let creations = Creations::new(part, used_devices)?;

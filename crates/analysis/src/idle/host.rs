@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::calls::{CallName, HostCall, Purpose};
 use super::places::Focus;
 use super::{Cause, Causes};
-use crate::lane::{Class, Launch, Operation, TRANSFER_CODES};
+use crate::gpu_timeline::{Class, Launch, Operation, TRANSFER_CODES};
 
 /// Without a CUDA call for longer, the host is doing something other than preparing the next launch.
 const LEAST_AWAY_NS: i64 = 200_000;

@@ -10,7 +10,6 @@ use gpuscope_model::Text;
 use serde::{Deserialize, Serialize};
 
 pub use self::places::Place;
-use crate::Lane;
 use crate::steps::Phase;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -89,7 +88,7 @@ impl Causes {
         Cause::ALL.into_iter().find(|&cause| self[cause] == most_ns).unwrap_or(Cause::Unknown)
     }
 
-    /// For the gaps of one lane, whose sum cannot overflow.
+    /// For the gaps of one timeline, whose sum cannot overflow.
     #[inline]
     pub(crate) fn add_gap(&mut self, gap: &Self) {
         self.0.iter_mut().zip(&gap.0).for_each(|(sum, ns)| *sum += ns);
@@ -133,20 +132,4 @@ pub struct IdlePeriod {
     pub call: Option<Text>,
     /// What the host was running, if it was sampled for a fair part of the gap.
     pub function: Option<Text>,
-}
-
-pub struct GapRow<'a> {
-    pub lane: Lane<'a>,
-    pub gap: IdlePeriod,
-}
-
-/// The idle time of all lanes that has one cause.
-pub struct IdleRow {
-    pub cause: Cause,
-    pub total_ns: i64,
-    pub percent: f64,
-    /// By [`Phase`]. `None` if no lane has steps.
-    pub by_phase_ns: Option<[i64; 3]>,
-    /// The gaps in which it is the largest cause.
-    pub gaps: u64,
 }

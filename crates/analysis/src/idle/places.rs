@@ -7,7 +7,7 @@ use gpuscope_store::{Part, Result, Sorted};
 use serde::{Deserialize, Serialize};
 
 use crate::View;
-use crate::lane::lane_time_ns;
+use crate::gpu_timeline::relative_ns;
 
 /// Far above any real nesting. It bounds the cost of ranges that a program opens and never closes.
 const MAX_OPEN_SPANS: usize = 512;
@@ -80,7 +80,7 @@ pub(crate) struct Places<'a> {
 impl<'a> Places<'a> {
     pub fn new(view: &'a View, part: &Part) -> Result<Self> {
         let span = move |(start_ns, end_ns), thread, kind, name: &Text| {
-            let (start_ns, end_ns) = (lane_time_ns(view, start_ns), lane_time_ns(view, end_ns));
+            let (start_ns, end_ns) = (relative_ns(view, start_ns), relative_ns(view, end_ns));
             Some((start_ns, Span { start_ns, end_ns, thread, kind, name: name.clone() }))
         };
         let columns = ["start_ns", "duration_ns", "thread", "kind", "name"];

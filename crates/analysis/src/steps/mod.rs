@@ -1,4 +1,4 @@
-//! The repeating step of each lane: where each one ends, how long they take, and which are slow.
+//! The repeating step of each timeline: where each one ends, how long they take, and which are slow.
 
 mod pattern;
 
@@ -7,11 +7,11 @@ use gpuscope_store::Result;
 use serde::{Deserialize, Serialize};
 
 use self::pattern::Pattern;
+use crate::gpu_timeline::{Class, Depth, Operation};
 use crate::idle::Cause;
-use crate::lane::{Class, Depth, Operation};
-use crate::{Lane, Statistics, View};
+use crate::{GpuTimeline, Statistics, View};
 
-/// The step is looked for among this many first operations of a lane.
+/// The step is looked for among this many first operations of a timeline.
 const SAMPLED_OPERATIONS: usize = 1 << 18;
 const SLOWEST_KEPT: usize = 5;
 
@@ -55,7 +55,7 @@ pub struct Step {
     pub stall: Option<Stall>,
 }
 
-/// What is known of a lane's steps before they are gone through.
+/// What is known of a timeline's steps before they are gone through.
 #[derive(Clone, Copy)]
 struct Plan {
     pattern: Pattern,
@@ -65,7 +65,7 @@ struct Plan {
     warm_up_steps: u64,
 }
 
-/// Cuts a lane's operations into steps as they come.
+/// Cuts a timeline's operations into steps as they come.
 pub(crate) struct Stepper {
     plan: Plan,
     position: usize,
@@ -106,9 +106,9 @@ impl Stepper {
     }
 
     /// `None` if nothing repeats.
-    pub fn find(view: &View, lane: Lane) -> Result<Option<Self>> {
+    pub fn find(view: &View, timeline: GpuTimeline) -> Result<Option<Self>> {
         let (mut codes, mut starts_ns, mut ends_ns) = (Vec::new(), Vec::new(), Vec::<i64>::new());
-        for entry in lane.operations(view, Depth::Times)?.take(SAMPLED_OPERATIONS) {
+        for entry in timeline.operations(view, Depth::Times)?.take(SAMPLED_OPERATIONS) {
             let operation = entry?.1;
             if operation.class != Class::Migration {
                 codes.push(operation.code);
@@ -117,7 +117,7 @@ impl Stepper {
             }
         }
         let Some(pattern) = pattern::find(&codes, &ends_ns) else { return Ok(None) };
-        let last_anchor_ns = lane.last_start_ns(view, pattern.anchor)?.unwrap_or(i64::MAX);
+        let last_anchor_ns = timeline.last_start_ns(view, pattern.anchor)?.unwrap_or(i64::MAX);
         let mut plan =
             Plan { pattern, last_anchor_ns, usual_ns: 0, slow_above_ns: i64::MAX, warm_up_steps: 0 };
         let mut trial = Self::new(plan);
@@ -234,7 +234,7 @@ impl Stepper {
     }
 }
 
-/// The steps of one lane, summed up.
+/// The steps of one timeline, summed up.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Loop {
     pub steps: u64,

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use gpuscope_analysis::counters::Section;
-use gpuscope_analysis::counters::compare::{Change, Pair};
 use gpuscope_analysis::counters::figures::Unit;
+use gpuscope_analysis::diff::counters::{Change, Pair};
 use gpuscope_model::units;
 
 use super::plot::{self, Mark};

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use gpuscope_analysis::diagnostics::{DiagnosticRow, describe_alignment};
 use gpuscope_analysis::job::Outline;
 use gpuscope_analysis::resources::Coverage;
-use gpuscope_analysis::{View, is_bystander};
+use gpuscope_analysis::{View, is_inactive};
 use gpuscope_model::diagnostic::Diagnostic;
 use gpuscope_model::names::without_middle;
 use gpuscope_model::ranks::RankSet;
@@ -98,7 +98,7 @@ pub fn write_header(
         let line = without_middle(&words.join(" "), LINE_CHARS);
         writeln!(out, "{} {}", escape::for_terminal(&line), describe_endings(recording))?;
     }
-    let processes = || recording.parts.iter().filter(|part| !is_bystander(part)).map(|part| &part.process);
+    let processes = || recording.parts.iter().filter(|part| !is_inactive(part)).map(|part| &part.process);
     if let Some(outline) = &outline {
         write_wrapped(["", "  "], &describe_machines(outline), out)?;
     }

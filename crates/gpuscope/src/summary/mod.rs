@@ -9,9 +9,9 @@ use std::thread;
 
 use gpuscope_analysis::devices::DeviceRow;
 use gpuscope_analysis::idle::Cause;
-use gpuscope_analysis::survey::{self, LeadIn, Survey};
+use gpuscope_analysis::timeline_analysis::{self, BeforeFirstWork, TimelineAnalysis};
 use gpuscope_analysis::{
-    View, communication, copies, counters, diagnostics, findings, job, kernels, ranges, resources,
+    View, communication, copies, counters, diagnostics, job, kernels, ranges, resources,
 };
 use gpuscope_model::host::{Sample, ScopeKind, Usage};
 use gpuscope_model::measures::Metric;
@@ -71,7 +71,10 @@ impl Sections<'_> {
         self.add(&title, &tables::gpu::devices(), rows)
     }
 
-    fn add_lead_in(&mut self, LeadIn { first_work_ns, causes }: LeadIn) -> io::Result<()> {
+    fn add_before_first_work(
+        &mut self,
+        BeforeFirstWork { first_work_ns, causes }: BeforeFirstWork,
+    ) -> io::Result<()> {
         let parts = [
             (Cause::Context, "creating a context"),
             (Cause::Module, "loading modules"),
@@ -88,11 +91,11 @@ impl Sections<'_> {
         }
     }
 
-    fn add_steps_and_gaps(&mut self, survey: Survey, span_ns: i64) -> anyhow::Result<()> {
-        let Survey { mut loops, idle, mut longest_gaps, .. } = survey;
+    fn add_steps_and_gaps(&mut self, analysis: TimelineAnalysis, span_ns: i64) -> anyhow::Result<()> {
+        let TimelineAnalysis { mut loops, idle, mut longest_gaps, .. } = analysis;
         let few = self.top.min(FEW_ROWS);
         let mut slow: Vec<_> = (loops.iter())
-            .flat_map(|(lane, steps)| steps.slowest.iter().map(|step| (*lane, step.clone())))
+            .flat_map(|(timeline, steps)| steps.slowest.iter().map(|step| (*timeline, step.clone())))
             .collect();
         slow.sort_by_key(|(_, step)| Reverse(step.duration_ns));
         slow.truncate(few);
@@ -129,16 +132,16 @@ pub fn problems_beside_header(view: &View) -> gpuscope_store::Result<Vec<diagnos
 pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()> {
     // All is read before anything is printed, so that a damaged recording gives only its error.
     let problems = problems_beside_header(view)?;
-    let (mut survey, api, ranges, operators, kernels, mut hosts) = thread::scope(|scope| {
-        let survey = start(scope, || survey::survey(view, top.min(FEW_ROWS)));
+    let (mut analysis, api, ranges, operators, kernels, mut hosts) = thread::scope(|scope| {
+        let analysis = start(scope, || timeline_analysis::analyse(view, top.min(FEW_ROWS)));
         let api = start(scope, || gpuscope_analysis::host::api(view));
         let hosts = start(scope, || Hosts::read(view));
         let ranges = start(scope, || ranges::ranges(view));
         let operators = start(scope, || ranges::scopes(view, ScopeKind::Operator));
         let kernels = kernels::kernels(view);
-        anyhow::Ok((survey()?, api()?, ranges()?, operators()?, kernels?, hosts()?))
+        anyhow::Ok((analysis()?, api()?, ranges()?, operators()?, kernels?, hosts()?))
     })?;
-    findings::host::add_to(&mut survey, view)?;
+    analysis.add_cpu_findings(view)?;
     let (graphs, copies) = (kernels::graphs(view)?, copies::copies(view)?);
     let (collectives, profiles) = (communication::collectives(view)?, counters::profiles(view)?);
 
@@ -147,18 +150,20 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
         writeln!(out)?;
         write_problems(view, &problems, out)?;
     }
-    if let Some(verdict) = survey.verdict.take().filter(|verdict| tables::findings::is_told(view, verdict)) {
+    if let Some(assessment) =
+        analysis.assessment.take().filter(|assessment| tables::findings::is_told(view, assessment))
+    {
         let shown = if top == DEFAULT_ROWS { FEW_ROWS } else { top };
         writeln!(out)?;
-        tables::findings::write_text(view, &verdict, shown, out)?;
+        tables::findings::write_text(view, &assessment, shown, out)?;
     }
-    let devices = std::mem::take(&mut survey.devices);
+    let devices = std::mem::take(&mut analysis.devices);
     let span_ns = devices.iter().filter_map(|row| Some(row.times?.span_ns())).max().unwrap_or(0);
     let launches = kernels.iter().map(|row| row.durations.total.count).sum();
     let mut sections = Sections { top, out, written: 0 };
     sections.add_ranks(&mut hosts)?;
     if view.has_several_processes() {
-        let processes = resources::processes(view)?.into_iter().filter(|row| !row.is_bystander).collect();
+        let processes = resources::processes(view)?.into_iter().filter(|row| !row.is_inactive).collect();
         sections.add("Processes", &tables::resources::processes(), processes)?;
     }
     let overviews = sections.written;
@@ -168,11 +173,13 @@ pub fn write(view: &View, top: usize, out: &mut dyn Write) -> anyhow::Result<()>
     sections.add_devices(
         devices.into_iter().filter(|row| profiles.is_empty() || row.times.is_some()).collect(),
     )?;
-    survey.lead_in.map_or(Ok(()), |lead_in| sections.add_lead_in(lead_in))?;
+    analysis
+        .before_first_work
+        .map_or(Ok(()), |before_first_work| sections.add_before_first_work(before_first_work))?;
     if view.filter.name.is_some() {
-        survey.loops.clear();
+        analysis.loops.clear();
     }
-    sections.add_steps_and_gaps(survey, span_ns)?;
+    sections.add_steps_and_gaps(analysis, span_ns)?;
     let profiled = profiles.iter().map(|profile| (profile.clone().into(), ())).collect();
     sections.add("Profiled kernels", &tables::counters::profiled(), profiled)?;
     sections.add(

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::io::Write;
 
 use gpuscope_analysis::Name;
-use gpuscope_analysis::counters::compare::Pair;
+use gpuscope_analysis::diff::counters::Pair;
 use gpuscope_analysis::diff::{Comparison, Kind, Measured, change_pct};
 use gpuscope_model::names::without_middle;
 use gpuscope_model::units;

@@ -3,9 +3,7 @@
 use std::io::{self, Write};
 
 use gpuscope_analysis::View;
-use gpuscope_analysis::counters::faults::LEAST_GAIN;
-use gpuscope_analysis::findings::Finding;
-use gpuscope_analysis::survey::Verdict;
+use gpuscope_analysis::findings::{Assessment, Finding, LEAST_KERNEL_GAIN};
 use gpuscope_model::units;
 
 use crate::job::ranks::short_set;
@@ -33,8 +31,8 @@ pub fn findings() -> Vec<Column<Finding>> {
     ]
 }
 
-pub fn heading(view: &View, verdict: &Verdict, finding: &Finding) -> String {
-    let whole = if verdict.is_of_counters { "the profiled time" } else { "the run" };
+pub fn heading(view: &View, assessment: &Assessment, finding: &Finding) -> String {
+    let whole = if assessment.is_of_counters { "the profiled time" } else { "the run" };
     let share =
         if finding.saving_pct < 1.0 { "under 1".to_owned() } else { format!("{:.0}", finding.saving_pct) };
     let mut words = format!(
@@ -55,16 +53,16 @@ pub fn heading(view: &View, verdict: &Verdict, finding: &Finding) -> String {
     words
 }
 
-/// A pattern picks rows, so that what it leaves is no verdict.
-pub fn is_told(view: &View, verdict: &Verdict) -> bool {
-    view.filter.name.is_none() || !verdict.findings.is_empty()
+/// A pattern picks rows, so that what it leaves is no assessment.
+pub fn is_told(view: &View, assessment: &Assessment) -> bool {
+    view.filter.name.is_none() || !assessment.findings.is_empty()
 }
 
 /// A run without findings need not be a healthy one.
-fn reservation(verdict: &Verdict) -> Option<String> {
-    let Verdict { idle_pct, communicating_pct, .. } = *verdict;
-    match verdict.main_cause {
-        _ if !verdict.findings.is_empty() => None,
+fn reservation(assessment: &Assessment) -> Option<String> {
+    let Assessment { idle_pct, communicating_pct, .. } = *assessment;
+    match assessment.main_cause {
+        _ if !assessment.findings.is_empty() => None,
         _ if communicating_pct >= LEAST_DOMINANT_PCT => Some(format!(
             "Still, {communicating_pct:.0}% of the span is communication or waiting for peers, with too little computing to \
              hide it behind."
@@ -77,42 +75,45 @@ fn reservation(verdict: &Verdict) -> Option<String> {
     }
 }
 
-pub fn write_text(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) -> io::Result<()> {
-    write_list(view, verdict, most, out)?;
-    doubt(verdict).map_or(Ok(()), |words| write_wrapped(["  "; 2], &words, out))
+pub fn write_text(view: &View, assessment: &Assessment, most: usize, out: &mut dyn Write) -> io::Result<()> {
+    write_list(view, assessment, most, out)?;
+    doubt(assessment).map_or(Ok(()), |words| write_wrapped(["  "; 2], &words, out))
 }
 
 /// What the findings, or their absence, do not explain.
-pub fn doubt(verdict: &Verdict) -> Option<String> {
-    if verdict.unexplained_pct < LEAST_UNEXPLAINED_PCT {
-        return reservation(verdict);
+pub fn doubt(assessment: &Assessment) -> Option<String> {
+    if assessment.unexplained_pct < LEAST_UNEXPLAINED_PCT {
+        return reservation(assessment);
     }
     Some(format!(
         "For {:.0}% of its span the GPU was idle for no cause that the recording shows: its work had been launched, \
          or the launch is missing. It may have been running another process, or work that was not traced.",
-        verdict.unexplained_pct
+        assessment.unexplained_pct
     ))
 }
 
 /// What to say if there is no finding.
-pub fn all_clear(verdict: &Verdict) -> String {
-    match verdict.is_of_counters {
+pub fn all_clear(assessment: &Assessment) -> String {
+    match assessment.is_of_counters {
         true => {
-            format!("In what was measured, no rule would save {:.0}% of a kernel's time.", LEAST_GAIN * 100.0)
+            format!(
+                "In what was measured, no rule would save {:.0}% of a kernel's time.",
+                LEAST_KERNEL_GAIN * 100.0
+            )
         }
         false => "There is nothing large to fix that the rules know of.".to_owned(),
     }
 }
 
-fn write_list(view: &View, verdict: &Verdict, most: usize, out: &mut dyn Write) -> io::Result<()> {
-    let findings = &verdict.findings;
+fn write_list(view: &View, assessment: &Assessment, most: usize, out: &mut dyn Write) -> io::Result<()> {
+    let findings = &assessment.findings;
     if findings.is_empty() {
-        return writeln!(out, "{}", all_clear(verdict));
+        return writeln!(out, "{}", all_clear(assessment));
     }
     writeln!(out, "What to fix, largest gain first")?;
     for (index, finding) in findings.iter().take(most).enumerate() {
         let margin = format!("{:>3}. ", index + 1);
-        write_wrapped([&margin, "     "], &heading(view, verdict, finding), out)?;
+        write_wrapped([&margin, "     "], &heading(view, assessment, finding), out)?;
         write_wrapped(["     "; 2], &finding.evidence, out)?;
         write_wrapped(["     Fix: ", "     "], &finding.advice, out)?;
     }

@@ -1,9 +1,10 @@
 //! Columns of the tables about idle time and steps.
 
-use gpuscope_analysis::Lane;
+use gpuscope_analysis::GpuTimeline;
 use gpuscope_analysis::cpu::short_name;
-use gpuscope_analysis::idle::{Cause, GapRow, IdleRow};
+use gpuscope_analysis::idle::Cause;
 use gpuscope_analysis::steps::{Loop, Phase, Step};
+use gpuscope_analysis::timeline_analysis::{GapRow, IdleRow};
 use gpuscope_model::Text;
 use gpuscope_model::names::without_middle;
 
@@ -17,13 +18,13 @@ fn shortened<'a>(name: Option<&Text>) -> Value<'a> {
     maybe(name, |name| text(without_middle(name, MAX_PLACE_CHARS)))
 }
 
-/// Where a row's lane is. Text shows only the columns that can tell lanes apart.
-macro_rules! lane_columns {
-    ($row:ty, $($lane:tt)+) => {
+/// Where a row's timeline is. Text shows only the columns that can tell timelines apart.
+macro_rules! timeline_columns {
+    ($row:ty, $($timeline:tt)+) => {
         [
-            column("rank", "Rank", |row: &$row| number(row.$($lane)+.part.process.rank)).unless_all("0"),
-            column("pid", "PID", |row: &$row| maybe(row.$($lane)+.part.process.pid, number)).unless_constant(),
-            column("device", "Device", |row: &$row| number(row.$($lane)+.device)).unless_all("0"),
+            column("rank", "Rank", |row: &$row| number(row.$($timeline)+.part.process.rank)).unless_all("0"),
+            column("pid", "PID", |row: &$row| maybe(row.$($timeline)+.part.process.pid, number)).unless_constant(),
+            column("device", "Device", |row: &$row| number(row.$($timeline)+.device)).unless_all("0"),
         ]
     };
 }
@@ -39,7 +40,7 @@ pub fn gaps<'a>() -> Vec<Column<GapRow<'a>>> {
         column("phase", "Phase", |row: &GapRow| maybe(row.gap.phase, |phase| text(phase.as_str())))
             .unless_all("-"),
     ];
-    columns.extend(lane_columns!(GapRow, lane));
+    columns.extend(timeline_columns!(GapRow, timeline));
     columns.extend([
         column("", "Call", |row: &GapRow| shortened(row.gap.call.as_ref())).unless_all("-"),
         column("", "Range", |row: &GapRow| shortened(row.gap.place.range.as_ref())).unless_all("-"),
@@ -76,10 +77,10 @@ pub fn idle() -> Vec<Column<IdleRow>> {
     ]
 }
 
-type LoopRow<'a> = (Lane<'a>, Loop);
+type LoopRow<'a> = (GpuTimeline<'a>, Loop);
 
 pub fn loops<'a>() -> Vec<Column<LoopRow<'a>>> {
-    let mut columns = Vec::from(lane_columns!(LoopRow, 0));
+    let mut columns = Vec::from(timeline_columns!(LoopRow, 0));
     columns.extend([
         column("steps", "Steps", |row: &LoopRow| Count(row.1.steps)),
         column("warm_up_steps", "Warm-up", |row| Count(row.1.warm_up_steps)),
@@ -99,10 +100,10 @@ pub fn loops<'a>() -> Vec<Column<LoopRow<'a>>> {
     columns
 }
 
-type StepRow<'a> = (Lane<'a>, Step);
+type StepRow<'a> = (GpuTimeline<'a>, Step);
 
 pub fn steps<'a>() -> Vec<Column<StepRow<'a>>> {
-    let mut columns = Vec::from(lane_columns!(StepRow, 0));
+    let mut columns = Vec::from(timeline_columns!(StepRow, 0));
     columns.extend([
         column("step", "Step", |row: &StepRow| Count(row.1.number)),
         column("start_ns", "Start", |row| MomentNs(row.1.start_ns)),

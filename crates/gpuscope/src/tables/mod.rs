@@ -14,7 +14,8 @@ pub mod resources;
 
 use std::io::Write;
 
-use gpuscope_analysis::survey::{Verdict, survey};
+use gpuscope_analysis::findings::Assessment;
+use gpuscope_analysis::timeline_analysis::analyse;
 use gpuscope_analysis::{self as analysis, View};
 use gpuscope_model::host::ScopeKind;
 
@@ -149,10 +150,10 @@ fn write_streamed<Row>(
     render::write(columns, &mut rows, format, out)
 }
 
-fn verdict(view: &View) -> gpuscope_store::Result<Option<Verdict>> {
-    let mut found = survey(view, 0)?;
-    analysis::findings::host::add_to(&mut found, view)?;
-    Ok(found.verdict)
+fn assessment(view: &View) -> gpuscope_store::Result<Option<Assessment>> {
+    let mut found = analyse(view, 0)?;
+    found.add_cpu_findings(view)?;
+    Ok(found.assessment)
 }
 
 pub fn write(
@@ -174,21 +175,24 @@ pub fn write(
         crate::tell("this table is of the whole run: it rests on totals, which --from and --to cannot cut.");
     }
     match table {
-        TableName::Findings => match (verdict(view)?, format) {
+        TableName::Findings => match (assessment(view)?, format) {
             (Some(found), Format::Text) if findings::is_told(view, &found) => {
                 Ok(findings::write_text(view, &found, most_rows, out)?)
             }
             (found, _) => table!(findings::findings() => found.unwrap_or_default().findings),
         },
         TableName::Gaps => match top {
-            Some(count) => table!(idle::gaps() => survey(view, count)?.longest_gaps),
-            None => write_streamed(&idle::gaps(), analysis::survey::gaps(view)?, format, out),
+            Some(count) => table!(idle::gaps() => analyse(view, count)?.longest_gaps),
+            None => write_streamed(&idle::gaps(), analysis::timeline_analysis::gaps(view)?, format, out),
         },
-        TableName::Idle => table!(idle::idle() => survey(view, 0)?.idle),
-        TableName::Loops => table!(idle::loops() => survey(view, 0)?.loops),
-        TableName::Steps => {
-            write_streamed(&idle::steps(), analysis::survey::steps(view)?.take(most_rows), format, out)
-        }
+        TableName::Idle => table!(idle::idle() => analyse(view, 0)?.idle),
+        TableName::Loops => table!(idle::loops() => analyse(view, 0)?.loops),
+        TableName::Steps => write_streamed(
+            &idle::steps(),
+            analysis::timeline_analysis::steps(view)?.take(most_rows),
+            format,
+            out,
+        ),
         TableName::Kernels => table!(gpu::kernels, analysis::kernels::kernels),
         TableName::Shapes => table!(gpu::shapes, analysis::kernels::shapes),
         TableName::Graphs => table!(gpu::graphs, analysis::kernels::graphs),

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use clap::ValueEnum;
 use gpuscope_analysis::diff::{self, Comparison};
-use gpuscope_analysis::{Filter, View, findings, job, kernels, mpi, resources, survey};
+use gpuscope_analysis::{Filter, View, job, kernels, mpi, resources, timeline_analysis};
 use gpuscope_model::ranks::RankSet;
 use gpuscope_viewer::cache::Cache;
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ use crate::{graph, summary};
 
 /// One more than a table on the page shows, which tells it that there are more.
 const MAX_ROWS: usize = 2001;
-const MAX_GAPS: usize = survey::SUMMARISED_GAPS;
+const MAX_GAPS: usize = timeline_analysis::SUMMARISED_GAPS;
 const MIN_BINS: u64 = 8;
 const MAX_BINS: u64 = 32;
 const MAX_MOSAIC_CELLS: usize = 128;
@@ -76,22 +76,24 @@ fn run(view: &View, input: &str, has_baseline: bool) -> anyhow::Result<Value> {
 
 /// All that comes of the one pass over the GPU's work with the host's calls beside it.
 fn survey(view: &View) -> anyhow::Result<Value> {
-    let mut found = survey::survey(view, MAX_GAPS)?;
-    findings::host::add_to(&mut found, view)?;
-    let verdict = found.verdict.filter(|verdict| tables::findings::is_told(view, verdict));
-    let remarks = verdict.iter().flat_map(|verdict| {
-        let all_clear = verdict.findings.is_empty().then(|| tables::findings::all_clear(verdict));
-        all_clear.into_iter().chain(tables::findings::doubt(verdict))
+    let mut found = timeline_analysis::analyse(view, MAX_GAPS)?;
+    found.add_cpu_findings(view)?;
+    let assessment = found.assessment.filter(|assessment| tables::findings::is_told(view, assessment));
+    let remarks = assessment.iter().flat_map(|assessment| {
+        let all_clear = assessment.findings.is_empty().then(|| tables::findings::all_clear(assessment));
+        all_clear.into_iter().chain(tables::findings::doubt(assessment))
     });
-    let headings = (verdict.iter()).flat_map(|verdict| {
-        verdict.findings.iter().map(|finding| tables::findings::heading(view, verdict, finding))
+    let headings = (assessment.iter()).flat_map(|assessment| {
+        assessment.findings.iter().map(|finding| tables::findings::heading(view, assessment, finding))
     });
-    let slow_steps =
-        found.loops.iter().flat_map(|(lane, steps)| steps.slowest.iter().map(|step| (*lane, step.clone())));
+    let slow_steps = found
+        .loops
+        .iter()
+        .flat_map(|(timeline, steps)| steps.slowest.iter().map(|step| (*timeline, step.clone())));
     Ok(json!({
         "remarks": Value::from_iter(remarks),
         "headings": Value::from_iter(headings),
-        "findings": table(&tables::findings::findings(), verdict.unwrap_or_default().findings)?,
+        "findings": table(&tables::findings::findings(), assessment.unwrap_or_default().findings)?,
         "devices": table(&tables::gpu::devices(), found.devices)?,
         "idle": table(&tables::idle::idle(), found.idle)?,
         "gaps": table(&tables::idle::gaps(), found.longest_gaps)?,

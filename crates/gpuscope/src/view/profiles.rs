@@ -2,9 +2,9 @@
 
 use gpuscope_analysis::View;
 use gpuscope_analysis::counters::Profile;
-use gpuscope_analysis::counters::compare::{Change, Pair};
 use gpuscope_analysis::counters::execution::stall_meaning;
 use gpuscope_analysis::counters::figures::{Figure, Unit};
+use gpuscope_analysis::diff::counters::{Change, Pair};
 use serde_json::{Value, json};
 
 use crate::counters::svg::{self, Subject};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use gpuscope_analysis::{View, is_bystander};
+use gpuscope_analysis::{View, is_inactive};
 use gpuscope_formats::export::timeline;
 use gpuscope_model::events::{Call, GraphLaunch, Kernel, Range, Transfer};
 use gpuscope_model::files::IoCall;
@@ -121,7 +121,7 @@ pub fn build(
             let source = Source { view, part, process: processes.len() };
             processes.push(process(
                 part,
-                !has_ranks || has_rank(part).unwrap_or(!is_bystander(part)),
+                !has_ranks || has_rank(part).unwrap_or(!is_inactive(part)),
                 position > 0,
             )?);
             tasks.push(Box::new(move |writer, _| add_gpu_work(&source, writer, describe)));

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpuscope_analysis::cpu::{Site, short_name};
-use gpuscope_analysis::idle::GapRow;
-use gpuscope_analysis::{View, survey};
+use gpuscope_analysis::timeline_analysis::GapRow;
+use gpuscope_analysis::{View, timeline_analysis};
 use gpuscope_formats::export::timeline::{self, Shown};
 use gpuscope_model::events::{Call, Range, RangeKind};
 use gpuscope_model::files::IoCall;
@@ -245,9 +245,9 @@ pub fn add_gaps(
 ) -> anyhow::Result<()> {
     let (mut causes, mut places, mut last_track) = (Known::default(), Known::default(), None);
     let mut last_place = <([Option<Text>; 4], u32)>::default();
-    for row in survey::gaps(view)? {
-        let GapRow { lane, gap } = row?;
-        let (process, owner) = (processes[&lane.part.id], Owner::Gpu(lane.device));
+    for row in timeline_analysis::gaps(view)? {
+        let GapRow { timeline, gap } = row?;
+        let (process, owner) = (processes[&timeline.part.id], Owner::Gpu(timeline.device));
         let (track, cause) =
             (TrackKey { process, owner, layer: Layer::Idle, stream: None }, gap.causes.largest());
         if last_track.replace(track) != Some(track) {

@@ -17,10 +17,10 @@ use gpuscope_model::{Text, units};
 use gpuscope_store::Result;
 
 use self::team::Team;
-use super::{Finding, LEAST_SHARE, Rule};
+use super::{Assessment, Finding, LEAST_SHARE, Rule};
 use crate::View;
 use crate::idle::Place;
-use crate::survey::{Survey, Verdict};
+use crate::timeline_analysis::TimelineAnalysis;
 
 /// A shorter run is mostly its start, and a smaller saving is within the noise of starting processes.
 const LEAST_RUN_NS: f64 = 250e6;
@@ -75,8 +75,8 @@ struct GpuClaims {
 }
 
 impl GpuClaims {
-    fn of(survey: &Survey) -> Self {
-        let findings = survey.verdict.as_ref().map_or(&[][..], |verdict| &verdict.findings);
+    fn of(survey: &TimelineAnalysis) -> Self {
+        let findings = survey.assessment.as_ref().map_or(&[][..], |assessment| &assessment.findings);
         let sum = |is_wanted: &dyn Fn(Rule) -> bool| -> f64 {
             findings.iter().filter(|found| is_wanted(found.rule)).map(|found| found.saving_ns as f64).sum()
         };
@@ -102,8 +102,8 @@ fn run_ns(view: &View, teams: &[Team]) -> f64 {
     command_ns.map_or_else(|| teams.iter().map(|team| team.run_ns).sum(), |ns| longest_ns.max(ns as f64))
 }
 
-/// Adds the hosts' findings to the verdict of a survey. They rest on totals, so a period has none.
-pub fn add_to(survey: &mut Survey, view: &View) -> Result<()> {
+/// Adds the hosts' findings to the assessment of a survey. They rest on totals, so a period has none.
+pub fn add_to(survey: &mut TimelineAnalysis, view: &View) -> Result<()> {
     // Replaying kernels for their counters distorts all times on the host.
     if view.filter.limits_time() || view.parts().any(|part| part.row_count::<Metric>() > 0) {
         return Ok(());
@@ -132,7 +132,10 @@ pub fn add_to(survey: &mut Survey, view: &View) -> Result<()> {
         .iter_mut()
         .for_each(|finding| finding.saving_pct = (finding.saving_ns as f64 * 100.0 / run_ns).min(100.0));
     found.retain(|finding| finding.saving_pct >= 1.0 && view.filter.keeps_name(finding.rule.as_str()));
-    let all = &mut survey.verdict.get_or_insert(Verdict { communicating_pct, ..Verdict::default() }).findings;
+    let all = &mut survey
+        .assessment
+        .get_or_insert(Assessment { communicating_pct, ..Assessment::default() })
+        .findings;
     if gpu.host_work_ns < host_work_ns {
         let kept = gpu.host_work_ns / host_work_ns;
         all.retain_mut(|finding| {

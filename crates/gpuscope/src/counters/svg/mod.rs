@@ -5,7 +5,7 @@ mod roofline;
 
 use std::collections::BTreeSet;
 
-use gpuscope_analysis::counters::{Profile, compare, profiles};
+use gpuscope_analysis::counters::{Profile, profiles};
 use gpuscope_analysis::{View, diff};
 use gpuscope_model::units;
 
@@ -46,7 +46,8 @@ fn nothing(title: &str, what: &str) -> Drawing {
 
 /// Longest first; with a baseline, those that changed most, and then those that it lacks.
 pub fn subjects(view: &View, baseline: Option<&View>) -> gpuscope_store::Result<Vec<Subject>> {
-    let pairs = baseline.map(|base| compare::pairs(base, view, &diff::diff(base, view)?)).transpose()?;
+    let pairs =
+        baseline.map(|base| diff::counters::pairs(base, view, &diff::diff(base, view)?)).transpose()?;
     let mut subjects: Vec<_> = pairs
         .into_iter()
         .flatten()

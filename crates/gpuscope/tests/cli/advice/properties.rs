@@ -1,6 +1,6 @@
 //! What holds for any program, and for any numbers in a recording.
 
-use gpuscope_analysis::{Filter, View, devices, diff, survey};
+use gpuscope_analysis::{Filter, View, devices, diff, timeline_analysis};
 use gpuscope_model::events::CopyKind::*;
 use gpuscope_model::events::MemoryKind::*;
 use gpuscope_store::Recording;
@@ -65,15 +65,15 @@ proptest! {
         let machine = run(&actions);
         with_view(std::slice::from_ref(&machine), |view| {
             let Some(times) = devices::devices(view).unwrap().first().and_then(|row| row.times) else { return };
-            let gaps: Vec<_> = survey::gaps(view).unwrap().map(|row| row.unwrap().gap).collect();
+            let gaps: Vec<_> = timeline_analysis::gaps(view).unwrap().map(|row| row.unwrap().gap).collect();
             assert!(gaps.iter().all(|gap| gap.duration_ns > 0 && gap.causes.total_ns() == gap.duration_ns));
             assert!(gaps.windows(2).all(|pair| pair[0].start_ns + pair[0].duration_ns <= pair[1].start_ns));
             assert_eq!(gaps.iter().map(|gap| gap.duration_ns).sum::<i64>(), times.idle_ns);
 
-            let found = survey::survey(view, 0).unwrap();
+            let found = timeline_analysis::analyse(view, 0).unwrap();
             assert_eq!(found.devices[0].times, Some(times));
             assert_eq!(found.idle.iter().map(|row| row.total_ns).sum::<i64>(), times.idle_ns);
-            let findings = found.verdict.unwrap().findings;
+            let findings = found.assessment.unwrap().findings;
             assert!(findings.is_sorted_by(|a, b| a.saving_ns >= b.saving_ns));
             // Kernels that fill the GPU must still run, but for stalls of unified memory.
             let full = machine.kernels.iter().filter(|kernel| kernel.shape.grid[0] > Some(66));
@@ -81,7 +81,7 @@ proptest! {
             let saved_ns: i64 = findings.iter().map(|finding| finding.saving_ns).sum();
             assert!(saved_ns <= times.start_ns + times.span_ns() - needed_ns.unwrap_or(0) + US);
 
-            let steps: Vec<_> = survey::steps(view).unwrap().map(|row| row.unwrap().1).collect();
+            let steps: Vec<_> = timeline_analysis::steps(view).unwrap().map(|row| row.unwrap().1).collect();
             assert!(steps.windows(2).all(|pair| pair[0].start_ns + pair[0].duration_ns == pair[1].start_ns));
             assert!(steps.iter().all(|step| (0..=step.duration_ns).contains(&step.idle_ns)));
             assert_eq!(steps.len() as u64, found.loops.first().map_or(0, |(_, found)| found.steps));
@@ -117,9 +117,9 @@ proptest! {
             }
         }
         with_view(&machines, |view| {
-            let findings = survey::survey(view, 3).unwrap().verdict.unwrap_or_default().findings;
+            let findings = timeline_analysis::analyse(view, 3).unwrap().assessment.unwrap_or_default().findings;
             assert!(findings.iter().all(|finding| finding.saving_ns > 0));
-            assert!(survey::gaps(view).unwrap().map(|row| row.unwrap().gap).all(|gap| gap.causes.total_ns() == gap.duration_ns));
+            assert!(timeline_analysis::gaps(view).unwrap().map(|row| row.unwrap().gap).all(|gap| gap.causes.total_ns() == gap.duration_ns));
             assert!(diff::diff(view, view).unwrap().iter().all(|row| row.change_ns().is_none_or(|ns| ns == 0)));
         });
     }

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 
 use gpuscope_store::Result;
 
-use super::figures::{Figure, Unit};
-use super::{Profile, Section, profiles};
+use super::{Comparison, Kind};
 use crate::View;
-use crate::diff::{Comparison, Kind};
+use crate::counters::figures::{Figure, Unit};
+use crate::counters::{Profile, Section, profiles};
 
 /// What figures vary by between equal runs: shares by so many points, and the rest by so many percent.
 const NOISE_POINTS: f64 = 2.0;

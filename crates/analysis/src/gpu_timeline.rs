@@ -1,4 +1,4 @@
-//! A lane is the work of one process on one GPU. This gives it as compact operations in the order of their starts.
+//! A timeline is the work of one process on one GPU. This gives it as compact operations in the order of their starts.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +19,7 @@ pub(crate) const LEAST_SHAPED_KERNEL_NS: i64 = 20_000;
 pub(crate) const FARTHEST_NS: i64 = 1 << 60;
 
 #[derive(Clone, Copy)]
-pub struct Lane<'a> {
+pub struct GpuTimeline<'a> {
     pub part: &'a Part,
     pub device: u32,
 }
@@ -120,8 +120,8 @@ impl Operation {
     }
 }
 
-/// A stored time as the lanes count it.
-pub(crate) fn lane_time_ns(view: &View, stored_ns: i64) -> i64 {
+/// A stored time as the timelines count it.
+pub(crate) fn relative_ns(view: &View, stored_ns: i64) -> i64 {
     view.since_start_ns(stored_ns).clamp(-FARTHEST_NS, FARTHEST_NS)
 }
 
@@ -152,12 +152,12 @@ pub fn devices_of(part: &Part) -> Result<Vec<u32>> {
 }
 
 /// Of the processes that pass the filter, on any GPU.
-pub(crate) fn lanes<'a>(view: &View<'a>) -> Result<Vec<Lane<'a>>> {
-    let mut lanes = Vec::new();
+pub(crate) fn timelines<'a>(view: &View<'a>) -> Result<Vec<GpuTimeline<'a>>> {
+    let mut timelines = Vec::new();
     for part in view.parts() {
-        lanes.extend(devices_of(part)?.into_iter().map(|device| Lane { part, device }));
+        timelines.extend(devices_of(part)?.into_iter().map(|device| GpuTimeline { part, device }));
     }
-    Ok(lanes)
+    Ok(timelines)
 }
 
 fn class_of(copy: &Transfer) -> Class {
@@ -197,7 +197,7 @@ pub(crate) enum Depth {
     Everything,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> GpuTimeline<'a> {
     pub(crate) fn gpu(&self) -> Result<Device> {
         Ok(self.part.load::<Device>()?.into_iter().find(|gpu| gpu.device == self.device).unwrap_or_default())
     }
@@ -210,12 +210,12 @@ impl<'a> Lane<'a> {
     /// Work without times is left out.
     #[inline]
     fn operation(&self, view: &View, work: &Work, class: Class, code: u32) -> Option<Operation> {
-        let (start_ns, end_ns) = (lane_time_ns(view, work.start_ns?), lane_time_ns(view, work.end_ns()?));
+        let (start_ns, end_ns) = (relative_ns(view, work.start_ns?), relative_ns(view, work.end_ns()?));
         let launch = work.launch_ns.zip(work.launch_thread);
         self.holds(view, work).then(|| Operation {
             start_ns,
             end_ns: end_ns.max(start_ns),
-            launch: launch.map(|(ns, thread)| Launch { start_ns: lane_time_ns(view, ns), thread }),
+            launch: launch.map(|(ns, thread)| Launch { start_ns: relative_ns(view, ns), thread }),
             size: Size::Unknown,
             code,
             stream: work.stream.unwrap_or(0),

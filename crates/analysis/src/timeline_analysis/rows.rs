@@ -4,34 +4,34 @@ use std::collections::VecDeque;
 
 use gpuscope_store::Result;
 
+use super::GapRow;
 use super::process::passes;
-use crate::idle::GapRow;
-use crate::lane::{self, Depth, Operation};
+use crate::gpu_timeline::{self, Depth, Operation};
 use crate::steps::Step;
 use crate::sweep::{Explained, Sweep, Visitor};
-use crate::{Filter, Lane, View};
+use crate::{Filter, GpuTimeline, View};
 
-/// The lanes that pass the filter, each with all the GPUs that its process gave work.
-fn lanes<'a>(view: &View<'a>) -> Result<Vec<(Lane<'a>, Vec<u32>)>> {
-    let all = lane::lanes(view)?;
+/// The timelines that pass the filter, each with all the GPUs that its process gave work.
+fn timelines<'a>(view: &View<'a>) -> Result<Vec<(GpuTimeline<'a>, Vec<u32>)>> {
+    let all = gpu_timeline::timelines(view)?;
     let with_devices = all.chunk_by(|a, b| a.part.id == b.part.id).flat_map(|of_process| {
-        let devices: Vec<u32> = of_process.iter().map(|lane| lane.device).collect();
-        of_process.iter().map(move |&lane| (lane, devices.clone()))
+        let devices: Vec<u32> = of_process.iter().map(|timeline| timeline.device).collect();
+        of_process.iter().map(move |&timeline| (timeline, devices.clone()))
     });
-    Ok(with_devices.filter(|(lane, _)| view.filter.keeps_device(Some(lane.device))).collect())
+    Ok(with_devices.filter(|(timeline, _)| view.filter.keeps_device(Some(timeline.device))).collect())
 }
 
 /// Collects the rows of a table from a sweep.
 trait Collector<'a>: Visitor {
     type Row;
 
-    fn new(view: &'a View, lane: Lane<'a>) -> Self;
+    fn new(view: &'a View, timeline: GpuTimeline<'a>) -> Self;
     fn rows(&mut self) -> &mut VecDeque<Self::Row>;
 }
 
-/// The rows of one lane after another, as they are found.
+/// The rows of one timeline after another, as they are found.
 fn stream<'a, Rows: Collector<'a>>(view: &'a View) -> Result<impl Iterator<Item = Result<Rows::Row>>> {
-    let (mut lanes, mut current) = (lanes(view)?.into_iter(), None::<(Option<Sweep>, Rows)>);
+    let (mut timelines, mut current) = (timelines(view)?.into_iter(), None::<(Option<Sweep>, Rows)>);
     let mut next_row = move || loop {
         if let Some((sweep, collector)) = &mut current {
             if let Some(row) = collector.rows().pop_front() {
@@ -44,21 +44,23 @@ fn stream<'a, Rows: Collector<'a>>(view: &'a View) -> Result<impl Iterator<Item 
                 continue;
             }
         }
-        let Some((lane, devices)) = lanes.next() else { return Ok(None) };
-        current =
-            Some((Some(Sweep::new(view, lane, &devices, Depth::Launches, None)?), Rows::new(view, lane)));
+        let Some((timeline, devices)) = timelines.next() else { return Ok(None) };
+        current = Some((
+            Some(Sweep::new(view, timeline, &devices, Depth::Launches, None)?),
+            Rows::new(view, timeline),
+        ));
     };
     Ok(std::iter::from_fn(move || next_row().transpose()))
 }
 
-struct Gaps<'a>(&'a Filter, Lane<'a>, VecDeque<GapRow<'a>>);
+struct Gaps<'a>(&'a Filter, GpuTimeline<'a>, VecDeque<GapRow<'a>>);
 
 impl Visitor for Gaps<'_> {
     fn gap(&mut self, explained: &mut Explained, _: &Operation) -> Result<()> {
         self.2.extend(
             Some(explained.period()?)
                 .filter(|gap| passes(self.0, gap))
-                .map(|gap| GapRow { lane: self.1, gap }),
+                .map(|gap| GapRow { timeline: self.1, gap }),
         );
         Ok(())
     }
@@ -67,8 +69,8 @@ impl Visitor for Gaps<'_> {
 impl<'a> Collector<'a> for Gaps<'a> {
     type Row = GapRow<'a>;
 
-    fn new(view: &'a View, lane: Lane<'a>) -> Self {
-        Self(&view.filter, lane, VecDeque::new())
+    fn new(view: &'a View, timeline: GpuTimeline<'a>) -> Self {
+        Self(&view.filter, timeline, VecDeque::new())
     }
 
     fn rows(&mut self) -> &mut VecDeque<Self::Row> {
@@ -76,7 +78,7 @@ impl<'a> Collector<'a> for Gaps<'a> {
     }
 }
 
-struct Steps<'a>(Lane<'a>, VecDeque<(Lane<'a>, Step)>);
+struct Steps<'a>(GpuTimeline<'a>, VecDeque<(GpuTimeline<'a>, Step)>);
 
 impl Visitor for Steps<'_> {
     fn step(&mut self, step: Step) {
@@ -85,10 +87,10 @@ impl Visitor for Steps<'_> {
 }
 
 impl<'a> Collector<'a> for Steps<'a> {
-    type Row = (Lane<'a>, Step);
+    type Row = (GpuTimeline<'a>, Step);
 
-    fn new(_: &'a View, lane: Lane<'a>) -> Self {
-        Self(lane, VecDeque::new())
+    fn new(_: &'a View, timeline: GpuTimeline<'a>) -> Self {
+        Self(timeline, VecDeque::new())
     }
 
     fn rows(&mut self) -> &mut VecDeque<Self::Row> {
@@ -100,6 +102,6 @@ pub fn gaps<'a>(view: &'a View) -> Result<impl Iterator<Item = Result<GapRow<'a>
     stream::<Gaps>(view)
 }
 
-pub fn steps<'a>(view: &'a View) -> Result<impl Iterator<Item = Result<(Lane<'a>, Step)>>> {
+pub fn steps<'a>(view: &'a View) -> Result<impl Iterator<Item = Result<(GpuTimeline<'a>, Step)>>> {
     stream::<Steps>(view)
 }

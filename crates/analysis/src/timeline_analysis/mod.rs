@@ -16,57 +16,64 @@ pub use self::process::SUMMARISED_GAPS;
 pub use self::rows::{gaps, steps};
 use crate::counters::faults;
 use crate::devices::{self, DeviceRow};
-use crate::findings::{Finding, job};
-use crate::idle::{Cause, Causes, GapRow, IdleRow};
+use crate::findings::{Assessment, host, job};
+use crate::idle::{Cause, Causes, IdlePeriod};
 use crate::steps::Loop;
-use crate::{Lane, View};
+use crate::{GpuTimeline, View};
 
-/// What the host did before a lane's first operation.
+/// What the host did before a timeline's first operation.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct LeadIn {
+pub struct BeforeFirstWork {
     pub first_work_ns: i64,
     pub causes: Causes,
 }
 
-#[derive(Default)]
-pub struct Verdict {
-    pub findings: Vec<Finding>,
-    /// The share of the lanes' spans in which they were idle for causes that the recording does not show.
-    pub unexplained_pct: f64,
-    /// The shares in which they were idle at all, with the largest cause, and in which they only communicated.
-    pub idle_pct: f64,
-    pub main_cause: Option<Cause>,
-    pub communicating_pct: f64,
-    /// Whether it rests on hardware counters alone, with no timeline.
-    pub is_of_counters: bool,
+pub struct GapRow<'a> {
+    pub timeline: GpuTimeline<'a>,
+    pub gap: IdlePeriod,
 }
 
-pub struct Survey<'a> {
+/// The idle time of all timelines that has one cause.
+pub struct IdleRow {
+    pub cause: Cause,
+    pub total_ns: i64,
+    pub percent: f64,
+    /// By [`Phase`]. `None` if no timeline has steps.
+    pub by_phase_ns: Option<[i64; 3]>,
+    /// The gaps in which it is the largest cause.
+    pub gaps: u64,
+}
+
+pub struct TimelineAnalysis<'a> {
     /// `None` if no work has times or counters.
-    pub verdict: Option<Verdict>,
+    pub assessment: Option<Assessment>,
     /// Those of [`devices::devices`], but work without times may be missing from the counts.
     pub devices: Vec<DeviceRow<'a>>,
     pub idle: Vec<IdleRow>,
     pub longest_gaps: Vec<GapRow<'a>>,
-    pub loops: Vec<(Lane<'a>, Loop)>,
-    /// Of the lane that starts first. `None` if that part was not recorded or is filtered out.
-    pub lead_in: Option<LeadIn>,
+    pub loops: Vec<(GpuTimeline<'a>, Loop)>,
+    /// Of the timeline that starts first. `None` if that part was not recorded or is filtered out.
+    pub before_first_work: Option<BeforeFirstWork>,
 }
 
 /// It keeps so many of the longest gaps.
-pub fn survey<'a>(view: &'a View, kept_gaps: usize) -> Result<Survey<'a>> {
+pub fn analyse<'a>(view: &'a View, kept_gaps: usize) -> Result<TimelineAnalysis<'a>> {
     let (mut totals, mut outcomes, mut loops) = (IdleTotals::default(), Vec::new(), Vec::new());
-    let (mut lead_in, mut device_rows, mut longest_gaps) = (None::<LeadIn>, Vec::new(), Vec::<GapRow>::new());
+    let (mut before_first_work, mut device_rows, mut longest_gaps) =
+        (None::<BeforeFirstWork>, Vec::new(), Vec::<GapRow>::new());
     for part in view.parts().filter(|part| crate::job::has_gpu_work(part)) {
         let saved = (kept_gaps <= SUMMARISED_GAPS).then(|| view.saved::<Lanes>(part)).flatten();
         for found in saved.map_or_else(|| Lanes::survey(view, part, kept_gaps), Ok)?.0 {
-            let lane = Lane { part, device: found.device };
+            let timeline = GpuTimeline { part, device: found.device };
             totals.merge(&found.idle);
-            device_rows.push(DeviceRow::of(lane, found.operations, found.times)?);
-            outcomes.extend(found.outcome.map(|outcome| (lane, outcome)));
-            loops.extend(found.steps.map(|steps| (lane, steps)));
-            lead_in = lead_in.into_iter().chain(found.lead_in).min_by_key(|lead_in| lead_in.first_work_ns);
-            longest_gaps.extend(found.longest_gaps.into_iter().map(|gap| GapRow { lane, gap }));
+            device_rows.push(DeviceRow::of(timeline, found.operations, found.times)?);
+            outcomes.extend(found.outcome.map(|outcome| (timeline, outcome)));
+            loops.extend(found.steps.map(|steps| (timeline, steps)));
+            before_first_work = before_first_work
+                .into_iter()
+                .chain(found.before_first_work)
+                .min_by_key(|before_first_work| before_first_work.first_work_ns);
+            longest_gaps.extend(found.longest_gaps.into_iter().map(|gap| GapRow { timeline, gap }));
             longest_gaps.sort_by_key(|row| Reverse(row.gap.duration_ns));
             longest_gaps.truncate(kept_gaps);
         }
@@ -83,12 +90,12 @@ pub fn survey<'a>(view: &'a View, kept_gaps: usize) -> Result<Survey<'a>> {
     let communicating_pct =
         share_pct(outcomes.iter().map(|(_, outcome)| outcome.communicating_ns as f64).sum());
     let main_cause = totals.rows(false).first().map(|row| row.cause);
-    let mut verdict = if outcomes.is_empty() {
+    let mut assessment = if outcomes.is_empty() {
         None
     } else {
         let mut findings = job::findings(view, outcomes)?;
         findings.retain(|finding| view.filter.keeps_name(finding.rule.as_str()));
-        Some(Verdict {
+        Some(Assessment {
             findings,
             unexplained_pct,
             idle_pct,
@@ -98,7 +105,9 @@ pub fn survey<'a>(view: &'a View, kept_gaps: usize) -> Result<Survey<'a>> {
         })
     };
     if let Some(of_kernels) = faults::findings(view)? {
-        let all = &mut verdict.get_or_insert(Verdict { is_of_counters: true, ..Verdict::default() }).findings;
+        let all = &mut assessment
+            .get_or_insert(Assessment { is_of_counters: true, ..Assessment::default() })
+            .findings;
         // A timeline shows a small grid too.
         let told: Vec<_> = all.iter().map(|finding| (finding.rule, finding.name.clone())).collect();
         all.extend(
@@ -108,9 +117,16 @@ pub fn survey<'a>(view: &'a View, kept_gaps: usize) -> Result<Survey<'a>> {
     }
     let mut idle = totals.rows(!loops.is_empty());
     idle.retain(|row| view.filter.keeps_name(row.cause.as_str()));
-    // A lane may have only work without times, or none that passes the filter.
+    // A timeline may have only work without times, or none that passes the filter.
     if device_rows.iter().any(|row| row.times.is_none()) {
         device_rows = devices::devices(view)?;
     }
-    Ok(Survey { verdict, devices: device_rows, idle, longest_gaps, loops, lead_in })
+    Ok(TimelineAnalysis { assessment, devices: device_rows, idle, longest_gaps, loops, before_first_work })
+}
+
+impl TimelineAnalysis<'_> {
+    /// Adds the findings about the CPU side.
+    pub fn add_cpu_findings(&mut self, view: &View) -> Result<()> {
+        host::add_to(self, view)
+    }
 }

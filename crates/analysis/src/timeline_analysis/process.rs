@@ -1,4 +1,4 @@
-//! One pass over each lane of a process.
+//! One pass over each timeline of a process.
 
 use std::thread;
 
@@ -6,24 +6,24 @@ use gpuscope_model::Text;
 use gpuscope_store::{Part, Result};
 use serde::{Deserialize, Serialize};
 
-use super::LeadIn;
+use super::{BeforeFirstWork, IdleRow};
 use crate::devices::{DeviceTimes, Usage, Use};
 use crate::findings::job::Outcome;
 use crate::findings::ledger::Ledger;
+use crate::gpu_timeline::{self, Class, Depth, Operation};
 use crate::idle::host::BACK_TO_BACK_NS;
-use crate::idle::{Cause, Causes, IdlePeriod, IdleRow};
-use crate::lane::{self, Class, Depth, Operation};
+use crate::idle::{Cause, Causes, IdlePeriod};
 use crate::steps::{Loop, Phase, Step};
 use crate::summary::Summary;
 use crate::sweep::{Explained, Sweep, Visitor};
-use crate::{Filter, Lane, View};
+use crate::{Filter, GpuTimeline, View};
 
 /// For more of the longest gaps than this, the events are read.
 pub const SUMMARISED_GAPS: usize = 50;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct IdleTotals {
-    /// By phase, and last that of lanes without steps.
+    /// By phase, and last that of timelines without steps.
     causes: [Causes; 4],
     gaps: [u64; Cause::ALL.len()],
     pub unexplained_ns: f64,
@@ -120,20 +120,20 @@ pub(super) struct Surveyed {
     pub longest_gaps: Vec<IdlePeriod>,
     pub steps: Option<Loop>,
     pub outcome: Option<Outcome>,
-    pub lead_in: Option<LeadIn>,
+    pub before_first_work: Option<BeforeFirstWork>,
 }
 
 fn survey_lane<'a: 's, 's>(
     view: &'a View,
-    lane: Lane<'a>,
+    timeline: GpuTimeline<'a>,
     devices: &[u32],
     kept_gaps: usize,
     scope: &'s thread::Scope<'s, '_>,
 ) -> Result<Surveyed> {
-    let mut sweep = Sweep::new(view, lane, devices, Depth::Everything, Some(scope))?;
+    let mut sweep = Sweep::new(view, timeline, devices, Depth::Everything, Some(scope))?;
     let mut surveyor = Surveyor {
         filter: &view.filter,
-        ledger: Ledger::new(view, lane, devices.len() == 1)?,
+        ledger: Ledger::new(view, timeline, devices.len() == 1)?,
         steps: Loop::default(),
         usage: Usage::default(),
         totals: IdleTotals::default(),
@@ -147,16 +147,18 @@ fn survey_lane<'a: 's, 's>(
         .as_ref()
         .map(|found| Loop { operations_per_step: found.operations_per_step(), ..steps });
     let outcome = ledger.finish(&mut sweep, steps.as_ref())?;
-    let lead_in = sweep.lead_in.as_ref().filter(|_| !view.filter.limits_time() && !sweep.has_windows());
+    let before_first_work =
+        sweep.before_first_work.as_ref().filter(|_| !view.filter.limits_time() && !sweep.has_windows());
     Ok(Surveyed {
-        device: lane.device,
+        device: timeline.device,
         operations: usage.operations,
         times: usage.times(),
         idle: totals,
         longest_gaps: longest,
         steps,
         outcome,
-        lead_in: lead_in.map(|(gap, _)| LeadIn { first_work_ns: gap.end_ns, causes: gap.causes }),
+        before_first_work: before_first_work
+            .map(|(gap, _)| BeforeFirstWork { first_work_ns: gap.end_ns, causes: gap.causes }),
     })
 }
 
@@ -165,29 +167,33 @@ pub(crate) struct Lanes(pub(super) Vec<Surveyed>);
 
 impl Lanes {
     pub(super) fn survey(view: &View, part: &Part, kept_gaps: usize) -> Result<Self> {
-        let devices = lane::devices_of(part)?;
+        let devices = gpu_timeline::devices_of(part)?;
         let kept = devices.iter().filter(|&&device| view.filter.keeps_device(Some(device)));
         let surveyed = kept.map(|&device| {
-            thread::scope(|scope| survey_lane(view, Lane { part, device }, &devices, kept_gaps, scope))
+            thread::scope(|scope| survey_lane(view, GpuTimeline { part, device }, &devices, kept_gaps, scope))
         });
         surveyed.collect::<Result<_>>().map(Self)
     }
 }
 
 impl Summary for Lanes {
-    const NAME: &'static str = "lanes";
+    const NAME: &'static str = "timelines";
 
     fn from_events(view: &View, part: &Part) -> Result<Self> {
         Self::survey(view, part, SUMMARISED_GAPS)
     }
 
     fn shift(&mut self, by_ns: i64) {
-        for Surveyed { times, longest_gaps, steps, outcome, lead_in, .. } in &mut self.0 {
+        for Surveyed { times, longest_gaps, steps, outcome, before_first_work, .. } in &mut self.0 {
             outcome.iter_mut().for_each(|outcome| outcome.shift(by_ns));
             let moments_ns = (times.iter_mut().map(|times| &mut times.start_ns))
                 .chain(longest_gaps.iter_mut().map(|gap| &mut gap.start_ns))
                 .chain(steps.iter_mut().flat_map(|steps| &mut steps.slowest).map(|step| &mut step.start_ns))
-                .chain(lead_in.iter_mut().map(|lead_in| &mut lead_in.first_work_ns));
+                .chain(
+                    before_first_work
+                        .iter_mut()
+                        .map(|before_first_work| &mut before_first_work.first_work_ns),
+                );
             moments_ns.for_each(|ns| *ns = ns.saturating_add(by_ns));
         }
     }
