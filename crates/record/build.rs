@@ -8,12 +8,13 @@ use std::{env, fs, io};
 use flate2::Compression;
 use flate2::write::DeflateEncoder;
 
-const INPUTS: [&str; 8] = [
+const INPUTS: [&str; 9] = [
     "crates/agent",
     "crates/energy",
     "crates/model",
     "crates/nvidia",
     "crates/spool",
+    "crates/sys",
     "crates/unwind",
     "Cargo.toml",
     "Cargo.lock",

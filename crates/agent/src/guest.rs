@@ -6,6 +6,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gpuscope_spool::event::{Event, Trouble};
+use gpuscope_sys::signals::{Blocked, SignalSet};
 
 static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
 
@@ -78,18 +79,12 @@ pub fn spawn_with_stack(
     bytes: usize,
     body: impl FnOnce() + Send + 'static,
 ) -> std::io::Result<std::thread::Thread> {
-    // SAFETY: the sets are live locals, for which zeros are valid. The caller's mask is put back.
-    unsafe {
-        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
-        IS_SPAWNING.set(true);
-        let spawned = std::thread::Builder::new().name("gpuscope".to_owned()).stack_size(bytes).spawn(|| {
-            IS_OWN_THREAD.set(true);
-            enter(body);
-        });
-        IS_SPAWNING.set(false);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
-        spawned.map(|handle| handle.thread().clone())
-    }
+    let _blocked = Blocked::new(SignalSet::all());
+    IS_SPAWNING.set(true);
+    let spawned = std::thread::Builder::new().name("gpuscope".to_owned()).stack_size(bytes).spawn(|| {
+        IS_OWN_THREAD.set(true);
+        enter(body);
+    });
+    IS_SPAWNING.set(false);
+    spawned.map(|handle| handle.thread().clone())
 }

@@ -28,7 +28,7 @@ mod xla;
 use std::ffi::c_int;
 
 use gpuscope_nvidia::nvtx::GetExportTable;
-use gpuscope_spool::clock;
+use gpuscope_sys::clock;
 
 use crate::linking::Family;
 

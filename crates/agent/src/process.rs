@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Once, OnceLock};
 use std::{env, fs, ptr};
 
-use gpuscope_spool::event::{Event, ProcessStart, Trouble};
+use gpuscope_spool::event::{Event, Trouble};
 use gpuscope_spool::home::Home;
 use gpuscope_spool::log::{self, Side};
-use gpuscope_spool::machine;
+use gpuscope_spool::process::ProcessStart;
 use gpuscope_spool::settings::{self, Settings};
 
 use crate::window::Window;
@@ -67,7 +67,7 @@ fn start(settings: &'static Settings) -> Option<Process> {
         libc::pthread_atfork(None, None, Some(after_fork_in_child));
         on_exit(at_exit, ptr::null_mut());
     });
-    let (folder, first_event) = (Path::new(&settings.folder), machine::describe_self());
+    let (folder, first_event) = (Path::new(&settings.folder), ProcessStart::of_self());
     let home = Home::new(folder, Side::Gpu, first_event.clone());
     let (spool, log) = match host::spool() {
         Some(spool) => (spool, join_spool(spool, first_event)),

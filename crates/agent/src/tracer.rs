@@ -122,7 +122,7 @@ fn candidates<'a>(
 }
 
 fn claim_cupti(settings: &Settings) -> Result<(PathBuf, Cupti), Trouble> {
-    let (mut mapped, mut tried) = (locate::mapped_files(), Vec::new());
+    let (mut mapped, mut tried) = (gpuscope_sys::procfs::mapped_files(), Vec::new());
     mapped.extend(settings.recorder_path.iter().map(PathBuf::from));
     let load = |path: &Path| {
         let (path, cupti) = Cupti::load_by_path(path)?;

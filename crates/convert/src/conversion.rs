@@ -8,11 +8,12 @@ use anyhow::bail;
 use gpuscope_model::Text;
 use gpuscope_model::diagnostic::{Diagnostic, Severity};
 use gpuscope_model::resources::{Process, ProcessId};
-use gpuscope_spool::event::{Event, ProcessStart};
+use gpuscope_spool::event::Event;
 use gpuscope_spool::log::{self, Next, Side, Status};
-use gpuscope_spool::machine;
+use gpuscope_spool::process::ProcessStart;
 use gpuscope_store::PartWriter;
 use gpuscope_store::manifest::Manifest;
+use gpuscope_sys::machine;
 
 use crate::gpu::GpuSide;
 use crate::host::{self, HostSide};

@@ -6,9 +6,9 @@ use std::{fs, io, thread};
 use gpuscope_model::diagnostic::{Diagnostic, Severity};
 use gpuscope_model::resources::ProcessId;
 use gpuscope_scratch::Scratch;
-use gpuscope_spool::machine;
 use gpuscope_store::Recording;
 use gpuscope_store::manifest::{self, Manifest, SPOOL_FOLDER};
+use gpuscope_sys::machine;
 
 use crate::conversion::{self, Conversion};
 use crate::diagnose::ROOM_ADVICE;
@@ -32,7 +32,7 @@ impl Leftover<'_> {
     fn convert(&self, scratch: &mut Option<Scratch>, is_owned: bool) -> anyhow::Result<()> {
         let mut conversion = Conversion::start(self.spool, self.root, self.command, self.id)?;
         let (is_running, status) = (conversion.is_running(), conversion.status()?);
-        let is_silent = gpuscope_spool::clock::unix_ns().saturating_sub(status.seen_ns) > SILENCE_NS;
+        let is_silent = gpuscope_sys::clock::unix_ns().saturating_sub(status.seen_ns) > SILENCE_NS;
         let is_over = is_running.map_or(status.exit_status.is_some() || is_silent, |is_running| !is_running);
         // A damaged spool may be a copy that is still under way, so it is kept.
         if is_over

@@ -1,8 +1,8 @@
 //! Leaves no process behind.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
+use gpuscope_sys::procfs;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
 /// A process in a stuck driver call cannot die.
@@ -13,18 +13,9 @@ pub fn adopt_orphans() {
     let _ = process::set_child_subreaper(Some(process::getpid()));
 }
 
-/// Of `/proc/PID/status`, for a process or a thread.
-pub fn status_field(pid: u32, field: &str) -> Option<String> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':').map(|value| value.trim().to_owned()))
-}
-
-/// Such a field that holds a pid.
+/// A field of `/proc/PID/status` that holds a pid.
 pub fn related_pid(pid: u32, field: &str) -> Option<u32> {
-    status_field(pid, field)?.parse().ok()
+    procfs::status_field(pid, field)?.parse().ok()
 }
 
 pub fn signal(pid: u32, signal: Signal) {
@@ -44,8 +35,7 @@ pub fn kill_all() {
             Ok(None) => {}
             Err(_) => return,
         }
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let pids = procfs::numbers_in("/proc").into_iter();
         for child in pids.filter(|&pid| related_pid(pid, "PPid") == Some(std::process::id())) {
             signal(child, Signal::KILL);
         }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gpuscope_scratch::{Access, Draft};
-use gpuscope_spool::machine;
+use gpuscope_sys::machine;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -39,7 +39,7 @@ pub struct Ticket {
 
 /// Equal for two processes exactly when loopback means the same to them.
 fn network() -> String {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let boot = machine::boot_id().unwrap_or_default();
     format!("{} {} {:?}", machine::host_name(), boot.trim(), fs::read_link("/proc/self/ns/net").ok())
 }
 

@@ -1,16 +1,11 @@
 //! The counters that the kernel shows as files.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::path::Path;
+use std::{fs, io};
+
+use gpuscope_sys::host::sys_path;
 
 use crate::{Count, Counter};
-
-/// For a container that has the host's `/sys` elsewhere.
-const ROOT_VARIABLE: &str = "GPUSCOPE_SYSFS";
-
-fn root() -> PathBuf {
-    env::var_os(ROOT_VARIABLE).filter(|root| !root.is_empty()).map_or("/sys".into(), PathBuf::from)
-}
 
 /// Cray's files go on with a unit and a time.
 fn first_number(path: &Path) -> Result<u64, String> {
@@ -37,14 +32,14 @@ pub fn packages() -> Result<Vec<Counter>, String> {
             read: Box::new(read),
         })
     };
-    let zones = fs::read_dir(root().join("class/powercap")).into_iter().flatten().flatten();
+    let zones = fs::read_dir(sys_path("class/powercap")).into_iter().flatten().flatten();
     let mut found: Vec<_> = zones.filter_map(package).collect();
     found.sort_by_key(|package| package.id.clone());
     if found.is_empty() { Err("the kernel shows no RAPL counters".to_owned()) } else { Ok(found) }
 }
 
 pub fn node() -> Result<Vec<Counter>, String> {
-    let folder = root().join("cray/pm_counters");
+    let folder = sys_path("cray/pm_counters");
     if !folder.is_dir() {
         return Err("there are no Cray pm_counters".to_owned());
     }

@@ -156,7 +156,8 @@ impl ProfileArguments {
     fn evaluator(&self) -> anyhow::Result<Evaluator> {
         let candidates: Vec<PathBuf> = match &self.cupti {
             Some(path) => locate::resolve(path).into_iter().collect(),
-            None => locate::candidates(&locate::mapped_files(), |name| std::env::var_os(name)).collect(),
+            None => locate::candidates(&gpuscope_sys::procfs::mapped_files(), |name| std::env::var_os(name))
+                .collect(),
         };
         let is_usable =
             |path: &PathBuf| !matches!(metrics::supported_chips(path), Err(metrics::Error::Load(_)));
@@ -222,7 +223,7 @@ pub fn tell_if_no_gpu(root: &Path) {
     if lacks_cuda && let Err(why) = Driver::initialise() {
         crate::tell(&format!(
             "no GPU can be used on {}: {why}.\nRun it where there is one, as with srun --gpus 1. `gpuscope doctor` says more.",
-            gpuscope_spool::machine::host_name()
+            gpuscope_sys::machine::host_name()
         ));
     }
 }

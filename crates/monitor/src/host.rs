@@ -1,57 +1,17 @@
 //! The machine itself, from `/proc` and `/sys`.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::fs;
+use std::path::Path;
+
+use gpuscope_sys::host::{proc_text, sys_path};
+use gpuscope_sys::procfs::field_bytes;
 
 use crate::{Memory, Missing, Pci, Reading};
-
-/// For a container that has the host's `/proc` elsewhere.
-pub const PROCFS_VARIABLE: &str = "GPUSCOPE_PROCFS";
-const SYSFS_VARIABLE: &str = "GPUSCOPE_SYSFS";
-
-fn under(variable: &str, usual: &str, path: impl AsRef<Path>) -> PathBuf {
-    env::var_os(variable).filter(|root| !root.is_empty()).map_or(usual.into(), PathBuf::from).join(path)
-}
-
-pub fn proc_path(path: impl AsRef<Path>) -> PathBuf {
-    under(PROCFS_VARIABLE, "/proc", path)
-}
-
-pub fn sys_path(path: impl AsRef<Path>) -> PathBuf {
-    under(SYSFS_VARIABLE, "/sys", path)
-}
-
-pub fn proc_text(path: impl AsRef<Path>) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(proc_path(path)).ok()?).into_owned())
-}
-
-/// The first word after `name:` in lines of that form.
-pub fn labelled<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next())
-}
-
-/// One that holds only inside a user namespace does not count.
-pub fn has_capability(number: u32) -> bool {
-    let mask = proc_text("self/status")
-        .and_then(|status| u64::from_str_radix(labelled(&status, "CapEff")?, 16).ok());
-    let is_nested = proc_text("self/uid_map").is_some_and(|map| !map.contains(&u32::MAX.to_string()));
-    !is_nested && mask.is_some_and(|mask| mask >> number & 1 == 1)
-}
-
-pub fn kernel_setting(name: &str) -> Option<i32> {
-    proc_text(format!("sys/kernel/{name}"))?.trim().parse().ok()
-}
-
-pub fn pids() -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir(proc_path("")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
 
 /// Free is what programs could still get.
 pub fn memory() -> Option<Memory> {
     let text = proc_text("meminfo")?;
-    let bytes = |name| labelled(&text, name)?.parse::<u64>().ok()?.checked_mul(1024);
-    let (total_bytes, free_bytes) = (bytes("MemTotal")?, bytes("MemAvailable")?);
+    let (total_bytes, free_bytes) = (field_bytes(&text, "MemTotal")?, field_bytes(&text, "MemAvailable")?);
     let used_bytes = total_bytes.saturating_sub(free_bytes);
     Some(Memory { total_bytes, used_bytes, free_bytes, reserved_bytes: Err(Missing::NotSupported) })
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use std::{fs, ptr};
 
 use gpuscope_model::{launcher, secrets};
+use gpuscope_sys::host::{proc_path, proc_text};
+use gpuscope_sys::procfs::{self, Environment, Stat, field};
 
-use crate::host::{labelled, proc_path, proc_text};
 use crate::{Missing, Reading};
 
 /// The kernel gives the first PID namespace this number.
@@ -68,34 +69,6 @@ pub struct Owner {
     start_ticks: u64,
 }
 
-#[derive(Debug, PartialEq)]
-struct Stat {
-    name: String,
-    cpu_ticks: u64,
-    start_ticks: u64,
-    resident_pages: u64,
-}
-
-impl Stat {
-    /// The name may hold spaces and brackets.
-    fn parse(text: &str) -> Option<Self> {
-        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_whitespace().collect();
-        // Numbered as in proc(5).
-        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-        Some(Self {
-            name: name.to_owned(),
-            cpu_ticks: field(14)?.saturating_add(field(15)?),
-            start_ticks: field(22)?,
-            resident_pages: field(24)?,
-        })
-    }
-
-    fn of(pid: u32) -> Option<Self> {
-        Self::parse(&proc_text(format!("{pid}/stat"))?)
-    }
-}
-
 fn system_constant(name: libc::c_int) -> u64 {
     // SAFETY: this call takes no pointers.
     unsafe { libc::sysconf(name) }.max(1) as u64
@@ -123,9 +96,7 @@ pub fn is_in_host_namespace() -> bool {
 }
 
 fn holds_a_gpu(pid: u32) -> bool {
-    let files = fs::read_dir(proc_path(format!("{pid}/fd"))).into_iter().flatten().flatten();
-    files
-        .filter_map(|file| fs::read_link(file.path()).ok())
+    procfs::open_files(proc_path(format!("{pid}/fd")))
         .any(|target| GPU_FILES.iter().any(|start| target.to_string_lossy().starts_with(start)))
 }
 
@@ -148,13 +119,10 @@ fn identify(pid: u32, stat: &Stat) -> Option<Owner> {
     file.take(secrets::SCANNED_COMMAND_LINE_BYTES as u64).read_to_end(&mut arguments).ok()?;
     let arguments = secrets::command_line(&arguments);
     let arguments = if arguments.is_empty() { &stat.name } else { &arguments };
-    let environment = proc_text(format!("{pid}/environ"));
-    let variable = |name: &str| {
-        let mut pairs = environment.as_deref()?.split('\0');
-        pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(str::to_owned)
-    };
+    let environment = proc_text(format!("{pid}/environ")).map(Environment);
+    let variable = |name: &str| environment.as_ref()?.get(name);
     Some(Owner {
-        user: user_name(labelled(&proc_text(format!("{pid}/status"))?, "Uid")?.parse().ok()?),
+        user: user_name(field(&proc_text(format!("{pid}/status"))?, "Uid")?.parse().ok()?),
         program: arguments.split('\0').next()?.to_owned(),
         command: arguments.replace('\0', " "),
         rank: match environment {
@@ -183,7 +151,7 @@ pub(crate) struct Directory(HashMap<u32, Known>);
 impl Directory {
     fn owner(&mut self, pid: u32, uptime_s: Option<f64>) -> Reading<Owner> {
         let absent = || if is_in_host_namespace() { Missing::Ended } else { Missing::OutsideNamespace };
-        let stat = Stat::of(pid).ok_or_else(absent)?;
+        let stat = proc_text(format!("{pid}/stat")).and_then(|text| Stat::parse(&text)).ok_or_else(absent)?;
         let old = self.0.remove(&pid).filter(|old| old.owner.start_ticks == stat.start_ticks);
         let cpu_pct = old.as_ref().map(|old| {
             100.0 * seconds(stat.cpu_ticks.saturating_sub(old.cpu_ticks))
@@ -218,9 +186,7 @@ impl Directory {
 pub fn signal(process: &Process, signal: i32) -> io::Result<()> {
     let owner = process.owner.as_ref().map_err(|reason| io::Error::other(format!("it is {reason}")))?;
     // Our own `/proc`, since that is where the pid will be looked up.
-    let here = fs::read(format!("/proc/{}/stat", process.pid)).unwrap_or_default();
-    let is_same = Stat::parse(&String::from_utf8_lossy(&here))
-        .is_some_and(|stat| stat.start_ticks == owner.start_ticks);
+    let is_same = Stat::of(process.pid).is_some_and(|stat| stat.start_ticks == owner.start_ticks);
     let pid = i32::try_from(process.pid).ok().filter(|&pid| pid > 0 && is_same);
     let pid = pid.ok_or_else(|| io::Error::other("it has ended, or is in another PID namespace"))?;
     if !holds_a_gpu(process.pid) {
@@ -232,8 +198,6 @@ pub fn signal(process: &Process, signal: i32) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     #[test]
@@ -246,17 +210,5 @@ mod tests {
         let by_sluid = job_in_cgroup("0::/system.slice/slurmstepd.scope/sEKNKTV3WPV500/step_0/user/task_0");
         assert_eq!(by_sluid.as_deref(), Some("sEKNKTV3WPV500"));
         assert_eq!(job_in_cgroup("0::/ci/job_77\n"), None);
-    }
-
-    proptest! {
-        #![proptest_config(gpuscope_test_support::seeded(256))]
-
-        #[test]
-        fn no_name_shifts_the_fields_of_stat(name in "[() \\na-z0-9]{0,15}", cut in 0..55usize) {
-            let text = format!("7 ({name}) S 1 7 7 0 -1 0 0 0 0 0 30 12 0 0 20 0 1 0 555 4096 9 0\n");
-            let expected = Stat { name, cpu_ticks: 42, start_ticks: 555, resident_pages: 9 };
-            prop_assert_eq!(Stat::parse(&text), Some(expected));
-            prop_assert_eq!(Stat::parse(&text[..cut]), None);
-        }
     }
 }

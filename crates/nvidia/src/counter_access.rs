@@ -1,8 +1,8 @@
 //! Who may use the GPU's counters, which have one owner at a time.
 
-use std::fs;
 use std::path::Path;
 
+use gpuscope_sys::procfs;
 use serde::{Deserialize, Serialize};
 
 use crate::metrics::Error;
@@ -26,9 +26,8 @@ pub fn is_dcgm(program: &str) -> bool {
 
 /// A running program that is known to take the counters. `processes` is where `/proc` is.
 pub fn likely_holder(processes: &Path) -> Option<String> {
-    let name =
-        |entry: fs::DirEntry| Some(fs::read_to_string(entry.path().join("comm")).ok()?.trim_end().to_owned());
-    let mut names = fs::read_dir(processes).ok()?.flatten().filter_map(name);
+    let name = |pid| Some(procfs::text(processes.join(format!("{pid}/comm"))).ok()?.trim_end().to_owned());
+    let mut names = procfs::numbers_in(processes).into_iter().filter_map(name);
     names.find(|name| is_dcgm(name) || PROFILERS.contains(&name.as_str()))
 }
 

@@ -26,12 +26,6 @@ const SYSTEM_PREFIXES: [&str; 5] =
 pub const INSTALL_ADVICE: &str = "Install one that is no newer than the driver: `pip install nvidia-cuda-cupti` for CUDA 13, \
     `pip install nvidia-cuda-cupti-cu12` for CUDA 12, or load the CUDA toolkit. Name it with --cupti PATH if need be.";
 
-/// The files that this process has mapped.
-pub fn mapped_files() -> BTreeSet<PathBuf> {
-    let maps = std::fs::read("/proc/self/maps").unwrap_or_default();
-    String::from_utf8_lossy(&maps).lines().filter_map(|line| Some(line[line.find('/')?..].into())).collect()
-}
-
 /// The file of the library that holds an address. The loader may have found it by a bare name.
 pub fn file_of(address: usize) -> Option<PathBuf> {
     // SAFETY: `Dl_info` is all pointers. The loader fills it, with a name that lives as long as the library.

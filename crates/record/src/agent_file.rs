@@ -10,6 +10,7 @@ use std::{env, mem};
 
 use flate2::bufread::DeflateDecoder;
 use gpuscope_spool::settings::{AGENT_FILE_PREFIX, CUDA_AGENT_SUFFIX};
+use gpuscope_sys::machine;
 
 const DEFLATED_AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent.deflated"));
 /// Its CRC-32 and its length.
@@ -87,11 +88,9 @@ fn unpack_file(folder: &Path, suffix: &str) -> io::Result<PathBuf> {
 
 /// Tries the user's cache, which clusters share, then the recording, then the temporary folder.
 pub fn unpack(recording: &Path) -> anyhow::Result<AgentFiles> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
     let fallbacks = [recording.join(".agent"), env::temp_dir().join(format!("gpuscope-{}", user_id()))];
     let mut failures = String::new();
-    for folder in cache.map(|cache| cache.join("gpuscope")).into_iter().chain(fallbacks) {
+    for folder in machine::cache_folder().into_iter().chain(fallbacks) {
         // Whoever may read a recording must be able to copy it whole.
         match unpack_into(&folder, if folder.starts_with(recording) { 0o755 } else { 0o700 }) {
             Ok(files) => return Ok(files),

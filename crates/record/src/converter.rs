@@ -11,10 +11,10 @@ use std::process::{self, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpuscope_spool::cpu_clock;
 use gpuscope_spool::settings::Settings;
 use gpuscope_store::folder::Claim;
 use gpuscope_store::threads;
+use gpuscope_sys::cpu_clock;
 
 use crate::drain::Drain;
 use crate::gpu_sampler::GpuSampler;

@@ -1,20 +1,19 @@
 //! Samples this host's GPUs while the command runs.
 
-use std::mem;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use gpuscope_model::gpu_metrics::{GpuSample, Hindrance, Mean, SampledGpu, SamplerNews, Sampling};
 use gpuscope_model::launcher;
 use gpuscope_nvidia::pm::{self, Flow, Pace, Sampler, Session};
-use gpuscope_spool::event::ProcessStart;
 use gpuscope_spool::host::HostEvent;
+use gpuscope_spool::process::ProcessStart;
 use gpuscope_spool::settings::Settings;
-use gpuscope_spool::{clock, machine};
+use gpuscope_sys::clock;
 
 use crate::own_spool::OwnSpool;
 
@@ -134,7 +133,7 @@ impl GpuSampler {
     /// A GPU's counters have one owner, so of the recorders of one host only the first samples.
     pub fn start(settings: &Settings, period_ns: i64) -> Option<Self> {
         launcher::may_be_first_on_host(|name| std::env::var(name).ok()).then_some(())?;
-        let start = ProcessStart { rank_count: None, ..machine::describe_self() };
+        let start = ProcessStart { rank_count: None, ..ProcessStart::of_self() };
         let spool = Arc::new(OwnSpool::create(Path::new(&settings.folder), start)?);
         spool.log(HostEvent::GpuSampler(SamplerNews::Asked(Sampling { period_ns })));
         let ((stop, stopped), (running, ended)) = (mpsc::channel(), mpsc::channel());

@@ -4,20 +4,19 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{self};
-use std::{env, fs, io};
+use std::{env, fs, io, process};
 
 use anyhow::Context;
 use gpuscope_model::resources::Ending;
 use gpuscope_model::{launcher, shell};
 use gpuscope_nvidia::{driver, locate};
-use gpuscope_spool::clock::unix_ns;
-use gpuscope_spool::machine;
 use gpuscope_spool::preload::Unfollowed;
 use gpuscope_spool::profile::ProfileChoice;
 use gpuscope_spool::settings::{self, HostChoice, Settings, WindowChoice};
 use gpuscope_store::folder::{Claim, GIT_IGNORE_FILE};
 use gpuscope_store::manifest::Command;
+use gpuscope_sys::clock::unix_ns;
+use gpuscope_sys::machine;
 
 use crate::agent_file::AgentFiles;
 use crate::converter::{Converter, Task};

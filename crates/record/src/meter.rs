@@ -7,10 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use gpuscope_model::launcher;
-use gpuscope_spool::event::ProcessStart;
 use gpuscope_spool::host::HostEvent;
+use gpuscope_spool::process::ProcessStart;
 use gpuscope_spool::settings::Settings;
-use gpuscope_spool::{clock, machine};
+use gpuscope_sys::clock;
 
 use crate::own_spool::OwnSpool;
 
@@ -28,7 +28,7 @@ impl Meter {
     pub fn start(settings: &Settings) -> Option<Self> {
         (settings.host.energy && launcher::may_be_first_on_host(|name| std::env::var(name).ok()))
             .then_some(())?;
-        let start = ProcessStart { rank_count: None, ..machine::describe_self() };
+        let start = ProcessStart { rank_count: None, ..ProcessStart::of_self() };
         let spool = Arc::new(OwnSpool::create(Path::new(&settings.folder), start)?);
         let ((stop, stopped), (running, ended)) = (mpsc::channel(), mpsc::channel());
         let (gate, own) = (settings.window.first_gate(), spool.clone());

@@ -4,19 +4,20 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use gpuscope_model::host::Sampler;
 use gpuscope_model::launcher;
-use gpuscope_spool::cpu_clock::Ring;
 use gpuscope_spool::host::{Gap, Gate, HostEvent, Module, Place, Sample, StackChange};
 use gpuscope_spool::preload::Unfollowed;
-use gpuscope_spool::procfs::{self, Mapping};
+use gpuscope_spool::process::ProcessStart;
 use gpuscope_spool::settings::{HostChoice, Settings};
-use gpuscope_spool::{clock, machine};
-use gpuscope_store::manifest::numbered_entries;
 use gpuscope_symbols::is_static;
+use gpuscope_sys::cpu_clock::Ring;
+use gpuscope_sys::procfs::{self, Environment};
+use gpuscope_sys::raw_procfs::{self, Mapping};
+use gpuscope_sys::{clock, machine};
 use rustc_hash::FxHashMap;
 
 use crate::own_spool::OwnSpool;
@@ -34,10 +35,6 @@ fn program_of(pid: u32) -> Option<FileId> {
     fs::metadata(format!("/proc/{pid}/exe")).ok().map(|file| (file.dev(), file.ino()))
 }
 
-fn threads_of(pid: u32) -> Vec<(u64, PathBuf)> {
-    numbered_entries(Path::new(&format!("/proc/{pid}/task")), "").unwrap_or_default()
-}
-
 struct Watched {
     program: FileId,
     spool: OwnSpool,
@@ -49,18 +46,11 @@ struct Watched {
 
 impl Watched {
     fn new(pid: u32, program: FileId, settings: &Settings) -> Option<Self> {
-        let environment =
-            String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/environ")).ok()?).into_owned();
         // Right after an `exec` it is still empty.
-        environment.contains('=').then_some(())?;
-        let variable = |name: &str| {
-            environment
-                .split('\0')
-                .find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
-        };
+        let environment = Environment::of(pid).ok().filter(|all| all.0.contains('='))?;
         let spool = OwnSpool::create(
             Path::new(&settings.folder),
-            machine::describe(&pid.to_string(), pid, variable),
+            ProcessStart::of(&pid.to_string(), pid, |name| environment.get(name)),
         )?;
         let choice = HostChoice { sample_period_ns: settings.host.sample_period_ns, ..HostChoice::default() };
         spool.log(HostEvent::Watching {
@@ -113,7 +103,7 @@ impl Watched {
     }
 
     fn follow_threads(&mut self, pid: u32, period_ns: i64) {
-        let threads: Vec<u32> = threads_of(pid).into_iter().map(|(thread, _)| thread as u32).collect();
+        let threads = procfs::threads(pid);
         self.rings.retain(|thread, _| threads.contains(thread));
         let are_states_due = Instant::now() >= self.states_due;
         for thread in threads {
@@ -129,7 +119,7 @@ impl Watched {
                 ring.ok()
             });
             if are_states_due {
-                procfs::with_thread_state(pid, thread, |state| self.spool.log(HostEvent::Thread(state)));
+                raw_procfs::with_thread_state(pid, thread, |state| self.spool.log(HostEvent::Thread(state)));
                 self.states_due = Instant::now() + STATE_PERIOD;
             }
         }
@@ -138,7 +128,7 @@ impl Watched {
 
 /// Says in a spool of our own why the command itself runs without the agent.
 pub fn note_unfollowed(settings: &Settings, pid: u32, file: &Path, cause: Unfollowed) {
-    let start = machine::describe(&pid.to_string(), pid, |name| std::env::var(name).ok());
+    let start = ProcessStart::of(&pid.to_string(), pid, |name| std::env::var(name).ok());
     let Some(spool) = OwnSpool::create(Path::new(&settings.folder), start) else { return };
     let (choice, gate) = (HostChoice::default(), settings.window.first_gate());
     spool.log(HostEvent::Watching { choice, gate, cpu_model: machine::cpu_model().to_vec().into() });
@@ -165,20 +155,17 @@ impl<'a> Outside<'a> {
     fn search(&mut self) {
         let (start, mut unvisited) = (Instant::now(), vec![self.command_pid]);
         while let Some(pid) = unvisited.pop() {
-            for (_, thread) in threads_of(pid) {
-                let children = fs::read_to_string(thread.join("children")).unwrap_or_default();
+            for thread in procfs::threads(pid) {
+                let children = procfs::read(pid, &format!("task/{thread}/children")).unwrap_or_default();
                 unvisited.extend(children.split_whitespace().filter_map(|child| child.parse::<u32>().ok()));
             }
             let is_wanted = || {
-                let link = PathBuf::from(format!("/proc/{pid}/exe"));
-                let name = fs::read_link(&link)
-                    .unwrap_or_default()
-                    .file_name()
-                    .unwrap_or_default()
-                    .to_string_lossy()
-                    .into_owned();
+                let name =
+                    procfs::program(pid).file_name().unwrap_or_default().to_string_lossy().into_owned();
                 // The loader can be run as a program.
-                is_static(&link) && !name.starts_with("ld-") && !launcher::is_launcher(&name)
+                is_static(format!("/proc/{pid}/exe").as_ref())
+                    && !name.starts_with("ld-")
+                    && !launcher::is_launcher(&name)
             };
             if let Some(program) = program_of(pid).filter(|_| !self.watched.contains_key(&pid))
                 && *self.is_static.entry(program).or_insert_with(is_wanted)

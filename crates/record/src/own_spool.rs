@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use gpuscope_spool::event::{Event, ProcessStart};
+use gpuscope_spool::event::Event;
 use gpuscope_spool::home::Home;
 use gpuscope_spool::host::HostEvent;
 use gpuscope_spool::log::{self, Side};
+use gpuscope_spool::process::ProcessStart;
 
 pub struct OwnSpool(log::Writer);
 
@@ -17,7 +18,7 @@ impl OwnSpool {
     }
 
     pub fn note_alive(&self) {
-        self.0.note_seen(gpuscope_spool::clock::now_ns());
+        self.0.note_seen(gpuscope_sys::clock::now_ns());
     }
 
     pub fn log(&self, event: HostEvent) {

@@ -10,21 +10,8 @@ use gpuscope_nvidia::profiler::sampling::Place;
 use serde::{Deserialize, Serialize};
 
 use crate::host::HostEvent;
+use crate::process::ProcessStart;
 use crate::profile::{Obstacle, ProfiledLaunch, Refusal};
-
-/// The first event of every log.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ProcessStart {
-    pub time_ns: i64,
-    pub host: String,
-    /// See [`crate::machine::identity`].
-    pub machine: String,
-    pub pid: u32,
-    pub rank: Option<u32>,
-    pub rank_count: Option<u32>,
-    pub command_line: String,
-    pub visible_devices: Option<String>,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CuptiStart {

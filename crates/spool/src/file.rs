@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::raw::RawFile;
+use gpuscope_sys::raw::RawFile;
 
 /// Made beforehand, so that opening it needs no `malloc`.
 pub fn c_path(path: &Path) -> Arc<CStr> {

@@ -6,12 +6,13 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use gpuscope_sys::raw::checked;
 use libc::AT_FDCWD;
 
-use crate::event::{Event, ProcessStart};
+use crate::event::Event;
 use crate::file::c_path;
 use crate::log::{self, Frame, Side};
-use crate::raw::checked;
+use crate::process::ProcessStart;
 use crate::totals;
 
 pub struct Home {

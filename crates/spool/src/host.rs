@@ -7,6 +7,7 @@ use gpuscope_model::files::IoOperation;
 use gpuscope_model::gpu_metrics::SamplerNews;
 use gpuscope_model::host::Sampler;
 use gpuscope_model::mpi::MpiKind;
+use gpuscope_sys::raw_procfs::ThreadState;
 use serde::{Deserialize, Serialize};
 
 use crate::preload::Unfollowed;
@@ -82,18 +83,6 @@ pub struct MpiFacts {
     pub root: Option<u32>,
     /// The communicator, its size, and the collective's place in its sequence.
     pub instance: Option<(u64, u32, u64)>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ThreadState<'a> {
-    pub thread: u32,
-    pub name: Cow<'a, [u8]>,
-    pub cpu_ns: Option<i64>,
-    pub queued_ns: Option<i64>,
-    /// A bit for each.
-    pub cores: Cow<'a, [u64]>,
-    /// Of its process.
-    pub peak_memory_bytes: Option<u64>,
 }
 
 /// Something that could not be watched. The recorder finds the words for it.

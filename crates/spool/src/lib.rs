@@ -2,22 +2,18 @@
 //! and memory-mapped, so whatever was written before a SIGKILL is there afterwards.
 //!
 //! A spool is a folder. The GPU's side has a [`log`] there, and CUPTI's own [`buffers`] of records not yet logged. The
-//! [`host`]'s side has another log, and its [`totals`]. Here too is what both the agent and the recorder read to write them.
+//! [`host`]'s side has another log, and its [`totals`].
 
 pub mod buffers;
-pub mod clock;
-pub mod cpu_clock;
 pub mod event;
 mod file;
 pub mod home;
 pub mod host;
 pub mod log;
-pub mod machine;
 pub mod pace;
 pub mod preload;
-pub mod procfs;
+pub mod process;
 pub mod profile;
-pub mod raw;
 pub mod settings;
 pub mod sources;
 pub mod totals;

@@ -12,9 +12,10 @@ use std::sync::atomic::{AtomicI64, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
+use gpuscope_sys::raw::{Map, RawFile};
+
 use crate::event::Event;
 use crate::file;
-use crate::raw::{Map, RawFile};
 
 const MAGIC: [u8; 12] = *b"gpuscope log";
 const VERSION: u32 = 1;

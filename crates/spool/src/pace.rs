@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicI64, AtomicU8, AtomicU64};
 use std::thread;
 use std::time::Duration;
 
+use gpuscope_sys::clock::now_ns;
+
 use crate::buffers::MAX_SLOTS;
-use crate::clock::now_ns;
 use crate::file::Uncancelled;
 
 /// 16 MiB, or about 75,000 kernels.

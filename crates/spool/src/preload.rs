@@ -3,9 +3,9 @@
 use std::ffi::CStr;
 use std::os::fd::AsRawFd;
 
+use gpuscope_sys::raw::{self, Map, RawFile};
 use serde::{Deserialize, Serialize};
 
-use crate::raw::{self, Map, RawFile};
 use crate::settings::AGENT_FILE_PREFIX;
 
 pub const VARIABLE: &str = "LD_PRELOAD";

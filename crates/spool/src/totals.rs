@@ -9,10 +9,10 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use gpuscope_sys::raw::Map;
 use serde::{Deserialize, Serialize};
 
 use crate::file;
-use crate::raw::Map;
 
 pub(crate) const FILE_NAME: &str = "totals";
 pub const VALUE_COUNT: usize = 11;

@@ -1,14 +1,11 @@
-//! Totals are read back exactly, and so are the lines of `/proc`.
+//! Totals are read back exactly.
 
-use std::ffi::CString;
 use std::fs;
 use std::path::PathBuf;
 
-use gpuscope_spool::event::ProcessStart;
 use gpuscope_spool::home::Home;
 use gpuscope_spool::log::{Frame, Side};
-use gpuscope_spool::procfs::Mapping;
-use gpuscope_spool::raw::RawFile;
+use gpuscope_spool::process::ProcessStart;
 use gpuscope_spool::totals::{self, Key, Totals, VALUE_COUNT};
 use gpuscope_test_support::seeded;
 use proptest::prelude::*;
@@ -69,27 +66,5 @@ proptest! {
         let slot = slot.index(slots.len());
         let found = read_after_harm(&slots, |bytes| bytes[slot * SLOT_BYTES + bit / 8] ^= 1 << (bit % 8));
         prop_assert_eq!(found, Totals { slots: slots[..slot].to_vec(), is_damaged: true });
-    }
-
-    #[test]
-    fn a_mapping_keeps_its_path(numbers: [u64; 4], path in "(/[ a-zé(-]{1,20})*", noise: Vec<u8>) {
-        let [start, end, file_offset, inode] = numbers;
-        let line = format!("{start:x}-{end:x} r-xp {file_offset:08x} fe:01 {inode}      {path}");
-        let expected = Mapping { start, end, file_offset, inode, path: path.as_bytes() };
-        prop_assert_eq!(Mapping::parse(line.as_bytes()), Some(expected));
-        let of_data = line.replacen("r-xp", "rw-p", 1);
-        prop_assert_eq!((Mapping::parse(of_data.as_bytes()), Mapping::parse(&noise)), (None, None));
-    }
-
-    #[test]
-    fn lines_that_fit_the_buffer_are_found_whole(lines in prop::collection::vec("[a-z]{0,40}", 0..30)) {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, lines.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
-        let (file, mut found) = (RawFile::open(&CString::new(file.path().to_str().unwrap()).unwrap()).unwrap(), Vec::new());
-        file.find_line(&mut [0; 24], |line| {
-            found.push(String::from_utf8(line.to_vec()).unwrap());
-            None::<()>
-        });
-        prop_assert_eq!(found, lines.into_iter().filter(|line| line.len() < 24).collect::<Vec<_>>());
     }
 }

@@ -5,8 +5,8 @@ use std::io;
 
 use gpuscope_model::launcher::{self, Placement};
 use gpuscope_model::ranks::RankSet;
+use gpuscope_sys::procfs::{self, Environment, State, Status};
 
-use crate::procfs::{self, Environment, State, Status};
 pub use crate::slurm::SlurmJob;
 use crate::{Failure, slurm};
 
@@ -94,11 +94,10 @@ impl Processes {
 
     /// Of a process and its descendants, which all have the same variables: the one that does the work.
     fn worker(&self, family: &[u32]) -> u32 {
-        let has_mpi =
-            |pid: &&u32| procfs::text(format_args!("{pid}/maps")).is_ok_and(|maps| maps.contains("/libmpi"));
+        let has_mpi = |pid: &&u32| procfs::read(**pid, "maps").is_ok_and(|maps| maps.contains("/libmpi"));
         // By its file, since a shell takes the name of its script.
         let is_plain = |pid: &&u32| {
-            let program = std::fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+            let program = procfs::program(**pid);
             !WRAPPERS.split_whitespace().any(|name| program.ends_with(name))
         };
         let mut plain = family.iter().filter(is_plain);

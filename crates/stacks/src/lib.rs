@@ -8,7 +8,6 @@ pub mod job;
 mod memory;
 mod modules;
 pub mod permission;
-mod procfs;
 mod python;
 mod sample;
 mod slurm;
@@ -18,6 +17,6 @@ mod walk;
 mod watch;
 
 pub use frames::Frame;
-pub use procfs::State;
+pub use gpuscope_sys::procfs::State;
 pub use sample::Failure;
 pub use watch::{Options, OtherThread, Progress, Seen, watch};

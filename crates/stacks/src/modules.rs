@@ -9,8 +9,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs, io};
 
-use gpuscope_spool::procfs::Mapping;
 use gpuscope_symbols::{Binary, Elf, Found};
+use gpuscope_sys::procfs;
+use gpuscope_sys::raw_procfs::Mapping;
 use gpuscope_unwind::{Rule, Tables};
 
 use crate::memory::Remote;
@@ -45,8 +46,7 @@ impl Module<'_> {
     }
 
     pub fn is_program(&self) -> bool {
-        fs::read_link(format!("/proc/{}/exe", self.pid))
-            .is_ok_and(|path| path.as_os_str().as_bytes() == self.path)
+        procfs::program(self.pid).as_os_str().as_bytes() == self.path
     }
 
     /// Through `/proc`, since the rank may be in a container, and its program may have been rebuilt.

@@ -2,9 +2,8 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use gpuscope_monitor::host::{has_capability, kernel_setting, labelled};
-
-use crate::procfs::{self, Status};
+use gpuscope_sys::host::{has_capability, kernel_setting};
+use gpuscope_sys::procfs::{self, Status, field};
 
 pub const CAP_SYS_PTRACE: u32 = 19;
 
@@ -52,8 +51,8 @@ pub fn explain(pid: u32) -> String {
         return "it is setuid, has capabilities, or has made itself not dumpable.\nRun this with sudo, which gives CAP_SYS_PTRACE."
             .to_owned();
     }
-    let own_status = procfs::text(format_args!("self/status")).unwrap_or_default();
-    if labelled(&own_status, "Seccomp") == Some("2") {
+    let own_status = procfs::text("/proc/self/status").unwrap_or_default();
+    if field(&own_status, "Seccomp") == Some("2") {
         return "a seccomp filter, as of a container, may forbid ptrace.\n\
                 Start the container with --cap-add SYS_PTRACE, or with --security-opt seccomp=unconfined."
             .to_owned();

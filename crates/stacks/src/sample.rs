@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use gpuscope_sys::procfs::{State, Status, SystemCall};
 use gpuscope_unwind::Registers;
 
 use crate::memory::Remote;
 use crate::modules::Modules;
-use crate::procfs::{Rest, State, Status};
 use crate::python::Interpreter;
 use crate::walk::{End, Walk};
 use crate::{Frame, permission, stop};
@@ -104,21 +104,21 @@ impl Sampler<'_> {
     fn attempt(self, thread: u32) -> Result<Sample, Failure> {
         let before =
             Status::of(thread).filter(|status| status.state != State::Ended).ok_or(Failure::Ended)?;
-        let rest = match (Rest::of(thread), before.state) {
+        let rest = match (SystemCall::of(thread), before.state) {
             (None, _) => return self.stopped(thread, before.state),
             // It has just fallen asleep.
             (Some(_), State::Running) => return Err(Failure::Restless),
             (Some(rest), _) => rest,
         };
-        let copied = self.copier(thread)(rest.registers);
-        if Rest::of(thread).is_none()
+        let copied = self.copier(thread)(Registers { pc: rest.pc, sp: rest.sp, fp: 0, lr: 0 });
+        if SystemCall::of(thread).is_none()
             || Status::of(thread).is_none_or(|after| after.switches != before.switches)
         {
             return Err(Failure::Restless);
         }
         let mut sample = self.finish(thread, before.state, copied)?;
         let may_stop = before.state == State::Stopped
-            || before.state == State::Asleep && stop::is_harmless_in(rest.system_call);
+            || before.state == State::Asleep && stop::is_harmless_in(rest.number);
         if sample.native.end != End::Whole
             && may_stop
             && let Ok(stopped) = self.stopped(thread, before.state)

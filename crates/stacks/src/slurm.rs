@@ -1,10 +1,9 @@
 //! Finds Slurm's tasks, which are children of `slurmstepd` and not of `srun`.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::str::FromStr;
 
-use crate::procfs::{self, Environment};
+use gpuscope_sys::procfs::{self, Environment};
 
 /// `JOB` or `JOB.STEP`.
 #[derive(Clone, Debug, PartialEq)]
@@ -53,10 +52,8 @@ fn listener(line: &str) -> Option<(u16, &str)> {
 }
 
 fn listening_ports(pid: u32) -> BTreeSet<u16> {
-    let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let open: BTreeSet<_> = files.filter_map(|file| fs::read_link(file.path()).ok()).collect();
-    let tables =
-        ["tcp", "tcp6"].map(|name| procfs::text(format_args!("{pid}/net/{name}")).unwrap_or_default());
+    let open: BTreeSet<_> = procfs::open_files(format!("/proc/{pid}/fd")).collect();
+    let tables = ["net/tcp", "net/tcp6"].map(|file| procfs::read(pid, file).unwrap_or_default());
     let listeners = tables.iter().flat_map(|table| table.lines()).filter_map(listener);
     listeners
         .filter(|(_, inode)| open.contains(std::path::Path::new(&format!("socket:[{inode}]"))))

@@ -6,11 +6,11 @@
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
+use gpuscope_sys::procfs::{State, Status};
 use gpuscope_unwind::Registers;
 use libc::user_regs_struct;
 
 use crate::Failure;
-use crate::procfs::{State, Status};
 
 /// A thread needs a core in order to stop.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -152,26 +152,4 @@ pub fn during<T: Send>(thread: u32, look: impl FnOnce(Registers) -> T + Send) ->
         let tracer = tracer.map_err(|error| Failure::Other(error.to_string()))?;
         tracer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
-}
-
-/// While it lives, Ctrl-Z waits, as it would keep a stopped thread stopped. It covers threads that start after it.
-pub struct NoSuspension(libc::sigset_t);
-
-impl NoSuspension {
-    pub fn begin() -> Self {
-        // SAFETY: zeros are an empty set, and the pointers are to live locals.
-        unsafe {
-            let (mut blocked, mut before) = (mem::zeroed(), mem::zeroed());
-            libc::sigaddset(&mut blocked, libc::SIGTSTP);
-            libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut before);
-            Self(before)
-        }
-    }
-}
-
-impl Drop for NoSuspension {
-    fn drop(&mut self) {
-        // SAFETY: the set is the one that the kernel gave.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
-    }
 }

@@ -4,8 +4,8 @@
 
 use std::os::fd::AsRawFd;
 
-use gpuscope_spool::cpu_clock;
-use gpuscope_spool::raw::RawFile;
+use gpuscope_sys::cpu_clock;
+use gpuscope_sys::raw::RawFile;
 use perf_event_open_sys::{bindings, ioctls};
 
 /// The length that the kernel wants for a breakpoint on code.

@@ -4,14 +4,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use gpuscope_model::Text;
+use gpuscope_sys::procfs::{self, State, Status};
+use gpuscope_sys::signals::{Blocked, SignalSet};
 
 use crate::frames::Stack;
 use crate::memory::Remote;
 use crate::modules::{Images, Modules};
-use crate::procfs::{self, State, Status};
 use crate::python::Interpreter;
 use crate::sample::Sampler;
-use crate::stop::NoSuspension;
 use crate::tripwire::Tripwire;
 use crate::{Failure, Frame};
 
@@ -91,19 +91,12 @@ fn progress_of(stacks: &[&Stack], has_returned: bool) -> Progress {
 
 /// The CPU time of the threads that are there, without the main one.
 fn other_threads_cpu(pid: u32) -> Duration {
-    let cpu_ns = |thread| {
-        procfs::text(format_args!("{pid}/task/{thread}/schedstat"))
-            .ok()?
-            .split(' ')
-            .next()?
-            .parse::<u64>()
-            .ok()
-    };
+    let cpu_ns = |thread| procfs::read(thread, "schedstat").ok()?.split(' ').next()?.parse::<u64>().ok();
     Duration::from_nanos(other_threads(pid).filter_map(cpu_ns).sum())
 }
 
 fn other_threads(pid: u32) -> impl Iterator<Item = u32> {
-    procfs::numbers_in(&format!("/proc/{pid}/task")).into_iter().filter(move |&thread| thread != pid)
+    procfs::threads(pid).into_iter().filter(move |&thread| thread != pid)
 }
 
 fn watch_one(pid: u32, options: &Options, images: &Images) -> Result<Seen, Failure> {
@@ -177,7 +170,9 @@ fn watch_one(pid: u32, options: &Options, images: &Images) -> Result<Seen, Failu
 
 /// What was seen of each of these processes.
 pub fn watch(pids: &[u32], options: &Options) -> Vec<Result<Seen, Failure>> {
-    let (images, _guard) = (&Images::default(), NoSuspension::begin());
+    // Ctrl-Z would leave a thread that we have stopped in that state.
+    let _blocked = Blocked::new(SignalSet::of([libc::SIGTSTP]));
+    let images = &Images::default();
     let watch_together = |pids: &[u32]| {
         thread::scope(|scope| {
             let start =

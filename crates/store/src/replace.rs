@@ -7,7 +7,8 @@ use std::{fs, io};
 
 use gpuscope_model::resources::{Process, ProcessId};
 use gpuscope_scratch::Access;
-use gpuscope_spool::{FAILED_PREFIX, machine};
+use gpuscope_spool::FAILED_PREFIX;
+use gpuscope_sys::machine;
 
 use crate::error::{AtPath, Error, Result};
 use crate::folder::{DONE_FOLDER, DRAFT_PREFIX, LOCK_FOLDER, REPORTED_FILE};

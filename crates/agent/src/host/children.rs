@@ -13,8 +13,8 @@ use std::sync::OnceLock;
 use gpuscope_nvidia::{driver, nvtx};
 use gpuscope_spool::host::Gap;
 use gpuscope_spool::preload::{self, Unfollowed};
-use gpuscope_spool::raw::Map;
 use gpuscope_spool::settings::{self, Settings};
+use gpuscope_sys::raw::Map;
 
 use super::signal;
 use crate::guest;

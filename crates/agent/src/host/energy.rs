@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use gpuscope_model::launcher;
 use gpuscope_spool::host::HostEvent;
-use gpuscope_spool::machine;
+use gpuscope_sys::machine;
 
 use crate::{clock, guest, process};
 

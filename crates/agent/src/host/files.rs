@@ -12,9 +12,9 @@ use gpuscope_model::files::IoOperation::{self, Read, Sync};
 use gpuscope_model::files::SMALL_WRITE_BYTES;
 use gpuscope_spool::event::Event;
 use gpuscope_spool::host::{HostEvent, MAX_FILES};
-use gpuscope_spool::raw;
 use gpuscope_spool::settings::Settings;
 use gpuscope_spool::totals::{Key, Slot, files, thread};
+use gpuscope_sys::raw;
 use rustc_hash::FxBuildHasher;
 
 use super::pen::{BUFFER_BYTES, Pen};

@@ -28,9 +28,11 @@ use gpuscope_spool::event::Event;
 use gpuscope_spool::home::Home;
 use gpuscope_spool::host::{Gap, Gate, HostEvent};
 use gpuscope_spool::log::{self, Frame, Side};
-use gpuscope_spool::raw::Map;
+use gpuscope_spool::process::ProcessStart;
 use gpuscope_spool::settings::{HostChoice, Settings};
-use gpuscope_spool::{machine, totals};
+use gpuscope_spool::totals;
+use gpuscope_sys::machine;
+use gpuscope_sys::raw::Map;
 
 pub use self::energy::measure_energy;
 pub use self::mpi::{LIBRARIES as MPI_LIBRARIES, TOOLS as MPI_TOOLS};
@@ -101,7 +103,7 @@ unsafe fn zeroed<T>() -> Option<&'static mut T> {
 
 impl Host {
     fn new(settings: &Settings) -> Option<Self> {
-        let (start, gate) = (machine::describe_self(), settings.window.first_gate());
+        let (start, gate) = (ProcessStart::of_self(), settings.window.first_gate());
         // SAFETY: zeros are `false`, and the advice is for a page that holds nothing else.
         let is_current = unsafe {
             let flag = zeroed::<AtomicBool>()?;

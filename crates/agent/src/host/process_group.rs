@@ -5,7 +5,7 @@
 
 use std::ffi::c_int;
 
-use gpuscope_spool::procfs;
+use gpuscope_sys::raw_procfs;
 use libc::pid_t;
 
 use crate::linking::{Binding, Call, Hook, hooks};
@@ -16,7 +16,7 @@ fn group_in_place_of(pid: pid_t) -> Option<pid_t> {
     guest::enter(|| {
         let recorder = process::settings()?.recorder_pid as pid_t;
         // SAFETY: these calls take no pointers.
-        let parent = || if pid == 0 { Some(unsafe { libc::getppid() }) } else { procfs::parent_of(pid) };
+        let parent = || if pid == 0 { Some(unsafe { libc::getppid() }) } else { raw_procfs::parent_of(pid) };
         // SAFETY: likewise.
         (pid >= 0 && unsafe { libc::getpgid(pid) } == recorder && parent() == Some(recorder))
             .then_some(recorder)

@@ -9,8 +9,8 @@ use std::{io, mem};
 
 use gpuscope_model::host::Sampler;
 use gpuscope_spool::host::{Gap, HostEvent, Sample};
-use gpuscope_spool::raw::{self, Map};
-use gpuscope_spool::{cpu_clock, procfs};
+use gpuscope_sys::raw::{self, Map};
+use gpuscope_sys::{cpu_clock, raw_procfs};
 
 use super::pen::Pen;
 use super::signal::{self, SIGNAL};
@@ -158,7 +158,7 @@ pub fn allow(thread: &Thread, is_allowed: bool) -> Option<()> {
 }
 
 pub fn log_state(thread: &Thread, pen: &mut Pen) {
-    procfs::with_thread_state("self", thread.id(), |state| pen.log(HostEvent::Thread(state)));
+    raw_procfs::with_thread_state("self", thread.id(), |state| pen.log(HostEvent::Thread(state)));
 }
 
 /// The CPU time since the thread's last sample. The remainders of short threads add up.

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::ptr;
 
-use gpuscope_spool::raw::{Map, page_bytes};
+use gpuscope_sys::raw::{Map, page_bytes};
 use libc::{SS_DISABLE, SS_ONSTACK, stack_t};
 
 use super::threads;

@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, compiler_fence};
 
 use gpuscope_model::host::Sampler;
 use gpuscope_spool::host::{Gap, HostEvent};
-use gpuscope_spool::raw::Map;
 use gpuscope_spool::totals::{Key, Slot};
+use gpuscope_sys::raw::Map;
 
 use super::pen::{BUFFER_BYTES, Pen};
 use super::signal_stack::SignalStack;

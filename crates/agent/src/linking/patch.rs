@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use gpuscope_spool::raw::page_bytes;
+use gpuscope_sys::raw::page_bytes;
 
 use super::Object;
 

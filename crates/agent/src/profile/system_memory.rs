@@ -3,7 +3,7 @@
 //! A kernel's accesses to such pages count as accesses to device memory, but no replay restores them. Accesses to pages that
 //! stay on the host are counted, and need no search.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::hash::{DefaultHasher, Hasher};
 use std::io;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use gpuscope_model::ranks::RankSet;
-use gpuscope_spool::raw::page_bytes;
+use gpuscope_sys::raw::page_bytes;
 
 const READ_BYTES: usize = 1 << 20;
 /// In an entry of `pagemap`. A page that HMM has moved counts as swapped out, and so does a guard page.
@@ -74,7 +74,7 @@ fn starts_on_gpu_nodes(numa_maps: &str, cpu_nodes: &RankSet) -> Vec<u64> {
 
 /// `root` holds `proc` and `sys`.
 fn fingerprint_under(root: &Path) -> io::Result<u64> {
-    let text_of = |path| fs::read(root.join(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let text_of = |path| gpuscope_sys::procfs::text(root.join(path));
     // A kernel without NUMA has neither file.
     let cpu_nodes =
         text_of("sys/devices/system/node/has_cpu").unwrap_or_default().trim().parse().unwrap_or_default();
@@ -126,8 +126,8 @@ mod tests {
             ("proc/self/mem", [vec![0; end as usize - 1], vec![last_byte]].concat()),
             ("sys/devices/system/node/has_cpu", b"0-1\n".to_vec()),
         ] {
-            fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
-            fs::write(root.path().join(path), bytes).unwrap();
+            std::fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
+            std::fs::write(root.path().join(path), bytes).unwrap();
         }
         fingerprint_under(root.path()).unwrap()
     }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::sync::Mutex;
 
+use gpuscope_sys::procfs;
+
 use super::locked;
 use crate::guest;
 
@@ -11,13 +13,7 @@ static ADOPTED: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 
 /// `None` if they cannot be listed.
 fn all() -> Option<Vec<u32>> {
-    Some(
-        fs::read_dir("/proc/self/task")
-            .ok()?
-            .flatten()
-            .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-            .collect(),
-    )
+    Some(procfs::numbers_in("/proc/self/task")).filter(|threads| !threads.is_empty())
 }
 
 /// The threads that start while it lives count as ours. If the program starts one meanwhile, it has another already.

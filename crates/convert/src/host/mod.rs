@@ -18,12 +18,14 @@ use gpuscope_model::mpi::{MpiCall, MpiKind};
 use gpuscope_model::ranks::RankSet;
 use gpuscope_model::resources::Process;
 use gpuscope_model::windows::{Window, Windows};
-use gpuscope_spool::event::{Event, ProcessStart};
-use gpuscope_spool::host::{self, Gap, Gate, HostEvent, MpiFacts, ThreadState};
+use gpuscope_spool::event::Event;
+use gpuscope_spool::host::{self, Gap, Gate, HostEvent, MpiFacts};
 use gpuscope_spool::log::{self, Next, Status};
+use gpuscope_spool::process::ProcessStart;
 use gpuscope_spool::settings::HostChoice;
 use gpuscope_spool::totals::VALUE_COUNT;
 use gpuscope_store::{PartWriter, Result, TableWriter};
+use gpuscope_sys::raw_procfs::ThreadState;
 use rustc_hash::FxHashMap;
 
 use self::gpu_metrics::GpuMetrics;

@@ -4,7 +4,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::descendants::{related_pid, status_field};
+use gpuscope_sys::procfs::status_field;
+
+use crate::descendants::related_pid;
 
 const LEAST_SLEEP: Duration = Duration::from_secs(1);
 

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use gpuscope_model::launcher;
 use gpuscope_model::ranks::RankSet;
-use gpuscope_spool::machine;
+use gpuscope_sys::machine;
 
 use self::session::Session;
 pub use self::stdio::become_program;

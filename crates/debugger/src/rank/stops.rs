@@ -4,6 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use gpuscope_sys::procfs::{self, Stat, State, Status};
+
 use crate::descendants;
 use crate::mi::Value;
 
@@ -65,17 +67,13 @@ fn exited(status: u8) -> (String, Option<u8>) {
 pub fn unseen_ending(pid: u32) -> Option<(String, Option<u8>)> {
     let start = Instant::now();
     loop {
-        let Ok(stat) = std::fs::read(format!("/proc/{pid}/stat")) else {
+        let Some((status, stat)) = Status::of(pid).zip(Stat::of(pid)) else {
             return Some(("ended, and its debugger missed the status".to_owned(), None));
         };
-        let stat = String::from_utf8_lossy(&stat);
-        let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-        // Numbered as in proc(5): the state, and the status as `wait` would give it.
-        let (state, status) = (fields.first()?, fields.get(52 - 3)?.parse().ok()?);
-        if *state == "Z" && !has_live_thread(pid) {
-            return Some(exited(descendants::exit_status(ExitStatus::from_raw(status))));
+        if status.state == State::Ended && !has_live_thread(pid) {
+            return Some(exited(descendants::exit_status(ExitStatus::from_raw(stat.wait_status?))));
         }
-        if *state != "Z" || start.elapsed() > EXIT_PATIENCE {
+        if status.state != State::Ended || start.elapsed() > EXIT_PATIENCE {
             return None;
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -83,9 +81,7 @@ pub fn unseen_ending(pid: u32) -> Option<(String, Option<u8>)> {
 }
 
 fn has_live_thread(pid: u32) -> bool {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let ids = threads.filter_map(|thread| thread.file_name().to_str()?.parse().ok());
-    ids.filter_map(|id| descendants::status_field(id, "State")).any(|state| !state.starts_with('Z'))
+    procfs::threads(pid).into_iter().filter_map(Status::of).any(|thread| thread.state != State::Ended)
 }
 
 /// How the program ended, and the status of a failure. `exit` is of `=thread-group-exited`.

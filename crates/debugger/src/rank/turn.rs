@@ -5,8 +5,6 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::{Duration, Instant};
 
-use crate::descendants;
-
 pub const POLL: Duration = Duration::from_millis(2);
 /// A turn is only a precaution, so nobody holds one or waits for one for long.
 const LONGEST_TURN: Duration = Duration::from_secs(1);
@@ -35,8 +33,9 @@ impl Turn {
 
     /// cuda-gdb resumes the GPU first, and then the process.
     pub fn is_over(&self, pid: Option<u32>) -> bool {
-        let is_held =
-            |pid| descendants::status_field(pid, "State").is_some_and(|state| state.starts_with('t'));
+        let is_held = |pid| {
+            gpuscope_sys::procfs::status_field(pid, "State").is_some_and(|state| state.starts_with('t'))
+        };
         !pid.is_some_and(is_held) || self.taken_at.elapsed() > LONGEST_TURN
     }
 }

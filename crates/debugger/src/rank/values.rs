@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use gpuscope_model::units;
 use gpuscope_scratch::Draft;
+use gpuscope_sys::procfs;
 
 use super::gdb::{Gdb, Halt};
 use crate::arrays::{Layout, Summary};
@@ -67,9 +68,7 @@ pub fn scratch_file() -> io::Result<(File, PathBuf)> {
 }
 
 fn free_memory_bytes() -> Option<u64> {
-    let text = fs::read_to_string("/proc/meminfo").ok()?;
-    let kib: u64 = text.split_once("MemAvailable:")?.1.split_whitespace().next()?.parse().ok()?;
-    kib.checked_mul(1024)
+    procfs::field_bytes(&procfs::text("/proc/meminfo").ok()?, "MemAvailable")
 }
 
 /// gdb holds the whole value in its memory. One that is over the limit is written if there is room for it.

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
 use gpuscope_scratch::Scratch;
-use gpuscope_spool::machine;
+use gpuscope_sys::machine;
 
 fn is_set(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|value| !value.is_empty())

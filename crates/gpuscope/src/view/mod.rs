@@ -18,7 +18,7 @@ use gpuscope_analysis::kernels::ShapeRow;
 use gpuscope_formats::import::Wanted;
 use gpuscope_model::diagnostic::Severity;
 use gpuscope_model::{shell, units};
-use gpuscope_spool::machine;
+use gpuscope_sys::machine;
 use gpuscope_viewer::cache::Cache;
 use gpuscope_viewer::guard::{self, Guard};
 use gpuscope_viewer::page;

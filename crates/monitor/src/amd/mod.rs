@@ -7,9 +7,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use gpuscope_sys::host::{proc_text, sys_path};
+
 use self::files::{Folder, current_level_mhz, throttle, top_level_mhz};
 use self::processes::Census;
-use crate::host::{link_generation, proc_text, root_port_generation, sys_path};
+use crate::host::{link_generation, root_port_generation};
 use crate::process::Directory;
 use crate::reading::{MAX_CELSIUS, MAX_MHZ, MAX_MILLIWATTS, at_most};
 use crate::values::*;
@@ -145,7 +147,7 @@ impl Card {
 
     fn ecc_errors(&self) -> Reading<EccErrors> {
         let text = self.device.text("ras/umc_err_count")?;
-        let count = |name| crate::host::labelled(&text, name)?.parse().ok();
+        let count = |name| gpuscope_sys::procfs::field(&text, name)?.parse().ok();
         let both = count("ce").zip(count("ue")).ok_or(Missing::Implausible)?;
         Ok(EccErrors { corrected: both.0, uncorrected: both.1 })
     }

@@ -5,8 +5,10 @@ use std::fs;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use gpuscope_sys::host::{pids, proc_path, proc_text, sys_path};
+use gpuscope_sys::procfs::field;
+
 use super::files::Folder;
-use crate::host::{labelled, pids, proc_path, proc_text, sys_path};
 use crate::process::{Process, Use};
 use crate::{Missing, Pci, locked};
 
@@ -28,8 +30,8 @@ struct Client {
 
 impl Client {
     fn parse(text: &str) -> Option<Self> {
-        labelled(text, "drm-driver").filter(|&driver| driver == "amdgpu")?;
-        let number = |name| labelled(text, name)?.parse::<u64>().ok();
+        field(text, "drm-driver").filter(|&driver| driver == "amdgpu")?;
+        let number = |name| field(text, name)?.parse::<u64>().ok();
         let bytes = |name: &str| {
             let mut words = text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace();
             let count: u64 = words.next()?.parse().ok()?;
@@ -39,7 +41,7 @@ impl Client {
             count.checked_mul(1 << (10 * unit))
         };
         Some(Self {
-            address: Pci::parse_address(labelled(text, "drm-pdev")?)?,
+            address: Pci::parse_address(field(text, "drm-pdev")?)?,
             id: number("drm-client-id")?,
             vram_bytes: bytes("drm-memory-vram:").or_else(|| bytes("drm-resident-vram:")),
             engine_ns: ["drm-engine-gfx", "drm-engine-compute"]

@@ -3,9 +3,8 @@
 use std::ffi::CStr;
 use std::fs;
 
+use gpuscope_sys::host::{proc_text, sys_path};
 use nvml_wrapper::error::NvmlError;
-
-use crate::host::{proc_text, sys_path};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum DriverFailure {

@@ -59,7 +59,7 @@ fn devices(driver: &Driver) -> Result<Vec<Device>, driver::Error> {
 /// A process can hold only one evaluator library, so a CUPTI of the driver's own major release is tried first.
 fn candidates(driver: &Driver) -> Vec<PathBuf> {
     let mut all: Vec<_> =
-        locate::candidates(&locate::mapped_files(), |name| std::env::var_os(name)).collect();
+        locate::candidates(&gpuscope_sys::procfs::mapped_files(), |name| std::env::var_os(name)).collect();
     if let Ok(major) = driver.major_release() {
         all.sort_by_key(|path| !path.to_string_lossy().contains(&format!("libcupti.so.{major}")));
     }

@@ -1,13 +1,13 @@
 //! What this process inherited and has since changed. The job gets it as it was.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpuscope_sys::procfs;
+use gpuscope_sys::signals::SignalSet;
 use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGPIPE};
-
-use super::set::SignalSet;
 
 static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 static WERE_STREAMS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
@@ -60,12 +60,9 @@ impl Inherited {
 
 /// Once the job has them. A pipe then ends, and a lock is freed, as soon as the job closes its own. Our messages need stderr.
 pub fn close_inherited_files(keeps_stdout: bool) {
-    let listed = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let all: Vec<i32> = listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let all = procfs::numbers_in("/proc/self/fd").into_iter().map(u32::cast_signed);
     let Ok(null) = File::options().read(true).write(true).open("/dev/null") else { return };
-    for descriptor in
-        all.into_iter().filter(|&descriptor| descriptor != 2 && !(keeps_stdout && descriptor == 1))
-    {
+    for descriptor in all.filter(|&descriptor| descriptor != 2 && !(keeps_stdout && descriptor == 1)) {
         // SAFETY: all that this program opens is closed on exec, so no value here owns another descriptor.
         unsafe {
             if libc::fcntl(descriptor, libc::F_GETFD) == 0 {

@@ -5,7 +5,6 @@
 //! The kernel does not say which it was, so a [`witness`] in the same group tells.
 
 mod inherited;
-mod set;
 mod witness;
 
 use std::collections::VecDeque;
@@ -14,11 +13,11 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
+use gpuscope_sys::signals::{Received, SignalSet};
 use libc::{SIGCHLD, SIGCONT, c_int, pid_t};
 
 use self::inherited::Inherited;
 pub use self::inherited::close_inherited_files;
-use self::set::{Received, SignalSet};
 use self::witness::Witness;
 pub use self::witness::serve_as_witness_if_asked;
 

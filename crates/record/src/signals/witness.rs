@@ -4,7 +4,7 @@
 //! It is this program, started through the loader. Under our name, `pkill` and `pidof` would signal it along with the recorder,
 //! which would look like a signal to the group.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -12,9 +12,9 @@ use std::os::unix::process::{CommandExt, parent_id};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use gpuscope_sys::procfs::{State, Status};
+use gpuscope_sys::signals::{Received, SignalSet};
 use libc::{SIGCONT, SIGKILL, SIGSTOP, c_int};
-
-use super::set::{Received, SignalSet};
 
 const ARGUMENT: &str = "--signal-witness";
 /// How often it looks whether the recorder is stopped.
@@ -102,8 +102,7 @@ impl Drop for Witness {
 }
 
 fn is_stopped(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    status.rsplit(|&byte| byte == b')').next().is_some_and(|fields| fields.starts_with(b" T"))
+    Status::of(pid).is_some_and(|status| status.state == State::Stopped)
 }
 
 fn match_stops(recorder: u32, job: u32, is_following_job: bool) {

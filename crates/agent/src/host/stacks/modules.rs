@@ -13,14 +13,13 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use gpuscope_spool::host::{self, HostEvent, Place};
-use gpuscope_spool::procfs::Mapping;
-use gpuscope_spool::raw::{self, Map, RawFile};
+use gpuscope_sys::raw::{self, Map, RawFile};
+use gpuscope_sys::raw_procfs::Mapping;
 use gpuscope_unwind::{Rule, Tables};
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
-use crate::clock;
 use crate::host::pen::Pen;
-use crate::linking;
+use crate::{clock, linking};
 
 const MAX_MODULES: usize = 4096;
 const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;

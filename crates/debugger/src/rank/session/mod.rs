@@ -7,7 +7,7 @@ mod running;
 use std::io;
 use std::time::Instant;
 
-use gpuscope_spool::machine;
+use gpuscope_sys::machine;
 
 use self::running::Run;
 use super::gdb::{Gdb, Halt};

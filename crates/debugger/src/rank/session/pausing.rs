@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use gpuscope_sys::procfs::{SystemCall, status_field};
+
 use super::Session;
 use crate::backend::Family;
-use crate::descendants::status_field;
 use crate::protocol::{Answer, FromRank, Question};
 use crate::rank::commands;
 use crate::rank::gdb::Halt;
@@ -24,10 +25,7 @@ fn could_take_sigint_itself(pid: u32) -> bool {
         mask.is_some_and(|mask| mask & 1 << (libc::SIGINT - 1) != 0)
     };
     // A signal counts as not blocked while it is waited for.
-    let is_waiting = || {
-        let call = std::fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap_or_default();
-        call.split(' ').next().and_then(|number| number.parse().ok()) == Some(libc::SYS_rt_sigtimedwait)
-    };
+    let is_waiting = || SystemCall::of(pid).is_some_and(|call| call.number == libc::SYS_rt_sigtimedwait);
     (0..4).any(|_| is_blocked() || is_waiting())
 }
 

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use gpuscope_monitor::host::{PROCFS_VARIABLE, has_capability, kernel_setting};
 use gpuscope_monitor::process;
-use gpuscope_spool::cpu_clock;
 use gpuscope_stacks::permission::{CAP_SYS_PTRACE, Obstacle};
+use gpuscope_sys::cpu_clock;
+use gpuscope_sys::host::{PROCFS_VARIABLE, has_capability, kernel_setting};
 
 use super::{Finding, Status};
 use crate::monitor::child;

@@ -3,10 +3,11 @@
 use std::env;
 
 use gpuscope_monitor::Snapshot;
-use gpuscope_monitor::host::{has_capability, labelled, proc_path, proc_text};
 use gpuscope_nvidia::counter_access::{self, DCGM_ADVICE, PERMISSION_ADVICE};
 use gpuscope_nvidia::cupti::Cupti;
 use gpuscope_nvidia::locate;
+use gpuscope_sys::host::{has_capability, proc_path, proc_text};
+use gpuscope_sys::procfs::field;
 
 use super::host::{CAP_PERFMON, CAP_SYS_ADMIN};
 use super::{Finding, Status};
@@ -22,7 +23,7 @@ pub fn cupti(snapshot: &Snapshot) -> Finding {
         "libcupti (12 or 13) is not in this environment. A program that brings its own can still be recorded.",
         locate::INSTALL_ADVICE,
     );
-    for path in locate::candidates(&locate::mapped_files(), |name| env::var_os(name)) {
+    for path in locate::candidates(&gpuscope_sys::procfs::mapped_files(), |name| env::var_os(name)) {
         let Ok(version) = Cupti::load(&path).and_then(|cupti| cupti.version()) else { continue };
         let major = (version / 10_000).max(12);
         let found = format!("{} is of CUDA {major}", path.display());
@@ -49,7 +50,7 @@ pub fn cupti(snapshot: &Snapshot) -> Finding {
 
 pub fn permission(snapshot: &Snapshot) -> Finding {
     let parameters = proc_text("driver/nvidia/params").unwrap_or_default();
-    match labelled(&parameters, "RmProfilingAdminOnly") {
+    match field(&parameters, "RmProfilingAdminOnly") {
         Some("0") => Finding::works("The driver lets every user read the GPU's counters."),
         _ if snapshot.driver.is_none() => {
             Finding::new(Status::Unknown, "NVIDIA's driver is not running.", "Fix the driver first.")

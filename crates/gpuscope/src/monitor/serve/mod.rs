@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use gpuscope_monitor::Monitor;
-use gpuscope_spool::machine;
+use gpuscope_sys::machine;
 
 use super::source::{Herald, Source};
 use crate::http::{self, Response};

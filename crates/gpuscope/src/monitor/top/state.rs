@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use gpuscope_monitor::process::{self, Process};
 use gpuscope_monitor::{Gpu, Memory, Snapshot, host};
-use gpuscope_spool::machine;
+use gpuscope_sys::machine;
 use ratatui::crossterm::event::KeyCode;
 
 use super::history::History;

@@ -53,7 +53,7 @@ fn a_machine_on_which_all_works() {
     ] {
         expect(&rows, check, "ok", phrase);
     }
-    let has_perf = gpuscope_spool::cpu_clock::open(0, 1_000_000).is_ok();
+    let has_perf = gpuscope_sys::cpu_clock::open(0, 1_000_000).is_ok();
     expect(&rows, "perf_event", if has_perf { "ok" } else { "no" }, "");
     assert!(!machine.calls().iter().any(|call| call.contains("Ctx")));
 }

@@ -7,8 +7,8 @@ mod refusals;
 
 use std::process::Stdio;
 
-use gpuscope_monitor::host::labelled;
 use gpuscope_stacks::permission::yama_obstacle;
+use gpuscope_sys::procfs::field;
 use gpuscope_test_support::skip;
 use serde_json::Value;
 
@@ -69,7 +69,7 @@ impl<'a> Job<'a> {
     }
 
     fn status(&self, name: &str) -> String {
-        labelled(&std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap(), name)
+        field(&std::fs::read_to_string(format!("/proc/{}/status", self.pid)).unwrap(), name)
             .unwrap()
             .to_owned()
     }

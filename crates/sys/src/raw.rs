@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_int, c_long};
 use std::io;
 use std::os::fd::AsRawFd;
 
-pub(crate) fn checked(result: c_long) -> io::Result<c_long> {
+pub fn checked(result: c_long) -> io::Result<c_long> {
     if result == -1 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
@@ -19,7 +19,7 @@ pub fn page_bytes() -> u64 {
 pub struct RawFile(pub(crate) c_int);
 
 impl RawFile {
-    pub(crate) fn open_with(path: &CStr, flags: c_int) -> io::Result<Self> {
+    pub fn open_with(path: &CStr, flags: c_int) -> io::Result<Self> {
         let flags = flags | libc::O_CLOEXEC;
         loop {
             // SAFETY: the path ends with a zero.

@@ -63,6 +63,21 @@ impl SignalSet {
     }
 }
 
+/// Blocks signals in the calling thread, and in the threads that it starts, until it is dropped.
+pub struct Blocked(SignalSet);
+
+impl Blocked {
+    pub fn new(signals: SignalSet) -> Self {
+        Self(signals.change_mask(libc::SIG_BLOCK))
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        self.0.change_mask(libc::SIG_SETMASK);
+    }
+}
+
 impl Received {
     pub fn is_like(self, other: Self) -> bool {
         (self.signal, self.sender) == (other.signal, other.sender)

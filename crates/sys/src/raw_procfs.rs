@@ -1,9 +1,11 @@
 //! Reads `/proc` as a signal handler may: without `malloc`, locks, or a call at which a thread can be cancelled.
 
+use std::borrow::Cow;
 use std::ffi::CStr;
 use std::io::Write;
 
-use crate::host::ThreadState;
+use serde::{Deserialize, Serialize};
+
 use crate::raw::RawFile;
 
 /// Room for 4,096 cores.
@@ -68,6 +70,18 @@ impl<'a> Mapping<'a> {
             path: fields.next().unwrap_or_default().trim_ascii_start(),
         })
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ThreadState<'a> {
+    pub thread: u32,
+    pub name: Cow<'a, [u8]>,
+    pub cpu_ns: Option<i64>,
+    pub queued_ns: Option<i64>,
+    /// A bit for each.
+    pub cores: Cow<'a, [u64]>,
+    /// Of its process.
+    pub peak_memory_bytes: Option<u64>,
 }
 
 /// `/proc` may be that of another pid namespace, so a process names itself as `self`.

@@ -1,0 +1,10 @@
+//! Linux's interfaces, for the agent and for the commands. The modules named `raw` are safe in a signal handler.
+
+pub mod clock;
+pub mod cpu_clock;
+pub mod host;
+pub mod machine;
+pub mod procfs;
+pub mod raw;
+pub mod raw_procfs;
+pub mod signals;
