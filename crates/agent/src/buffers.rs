@@ -13,8 +13,9 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use gpuscope_model::api_calls::{self, Role};
 use gpuscope_nvidia::activity::{self, Activity, RecordSizes};
-use gpuscope_nvidia::calls::{self, Api, Role};
+use gpuscope_nvidia::calls::Api;
 use gpuscope_nvidia::layout::{self, Plain};
 use gpuscope_spool::buffers::{BUFFER_BYTES, MAX_SLOTS, Pool};
 use gpuscope_spool::event::{Event, Trouble};
@@ -101,7 +102,7 @@ impl Buffers {
             pool: Pool::create(spool)?,
             pace: Pace::default(),
             record_sizes,
-            roles: calls.iter().map(|(api, id, name)| ((*api, *id), calls::role(name))).collect(),
+            roles: calls.iter().map(|(api, id, name)| ((*api, *id), api_calls::role(name))).collect(),
             is_per_thread,
             shared_slot: AtomicU32::new(NO_SLOT),
             searched: zeros(MAX_SLOTS as usize),

@@ -4,8 +4,9 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 
+use gpuscope_model::api_calls;
 use gpuscope_nvidia::activity::Timing;
-use gpuscope_nvidia::calls::{self, Api};
+use gpuscope_nvidia::calls::Api;
 use gpuscope_nvidia::cupti::{
     self, CallData, Cupti, GraphData, ModuleData, ResourceData, StateData, callback_id, domain,
 };
@@ -45,7 +46,7 @@ impl Watched {
         let follows_profiler = profiler_calls != ProfilerCalls::Ignore;
         let wait =
             |awaited, name: &str| Some(Purpose::Wait { awaited, is_per_thread: name.ends_with("_ptsz") });
-        let purpose = |name: &str| match calls::plain_name(name) {
+        let purpose = |name: &str| match api_calls::plain_name(name) {
             "cuDevicePrimaryCtxRetain" => Some(Purpose::CreateContext { primary: true }),
             "cuCtxCreate" | "cuGreenCtxCreate" => Some(Purpose::CreateContext { primary: false }),
             "cuCtxSetCacheConfig" => Some(Purpose::SetCacheConfig),

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use gpuscope_nvidia::calls::{self, Api, Role};
+use gpuscope_model::api_calls::{self, Role};
+use gpuscope_nvidia::calls::Api;
 use gpuscope_nvidia::cupti::{self, CALL_ID_LIMIT, Cupti, attribute, thread_id_type};
 use gpuscope_nvidia::layout::kind;
 use gpuscope_nvidia::locate;
@@ -170,7 +171,7 @@ fn start_tracer(settings: &'static Settings, process: &'static Process) -> Resul
         .then(|| Graphs::new(&cupti, settings.all_calls))
         .flatten();
     let watched = Watched::new(&calls, settings.window.profiler_calls, graphs.is_some());
-    calls.retain(|(_, _, name)| settings.all_calls || calls::role(name) != Role::Minor);
+    calls.retain(|(_, _, name)| settings.all_calls || api_calls::role(name) != Role::Minor);
 
     let defaults = FLAGS.map(|flag| cupti.flag(flag).ok().map(|on| (flag, on)));
     defaults

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use gpuscope_model::Text;
+use gpuscope_model::api_calls::{self, Role};
 use gpuscope_model::diagnostic::Diagnostic;
 use gpuscope_model::events::Call;
 use gpuscope_model::resources::Process;
 use gpuscope_nvidia::activity::{self, Activity};
-use gpuscope_nvidia::calls::{self, Api, Role};
+use gpuscope_nvidia::calls::{self, Api};
 use gpuscope_spool::buffers;
 use gpuscope_spool::event::{CuptiStart, Event};
 use gpuscope_spool::log::{self, Next, Status};
@@ -94,10 +95,10 @@ impl GpuSide {
             Event::ProcessStart(_) | Event::Host(_) => {}
             Event::CuptiStart(cupti) => {
                 let named = |(api, id, name): &(Api, u32, String)| {
-                    let plain = calls::plain_name(name);
+                    let plain = api_calls::plain_name(name);
                     (
                         (*api, *id),
-                        (plain.into(), (plain != name).then(|| name.as_str().into()), calls::role(name)),
+                        (plain.into(), (plain != name).then(|| name.as_str().into()), api_calls::role(name)),
                     )
                 };
                 self.call_names = cupti.calls.iter().map(named).collect();

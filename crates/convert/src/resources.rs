@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use gpuscope_model::api_calls::Role;
 use gpuscope_model::events::Call;
 use gpuscope_model::resources::{CacheConfig, Context, Device, Stream};
 use gpuscope_nvidia::activity;
-use gpuscope_nvidia::calls::Role;
 use gpuscope_store::{PartWriter, Result};
 use rustc_hash::FxHashMap;
 

@@ -1,5 +1,6 @@
 //! The vocabulary that every other crate shares. No I/O.
 
+pub mod api_calls;
 pub mod decimal;
 pub mod diagnostic;
 pub mod energy;

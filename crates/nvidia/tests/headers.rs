@@ -6,7 +6,8 @@ mod claims;
 use std::fs;
 use std::mem::offset_of;
 
-use gpuscope_nvidia::calls::{self, Api, Role};
+use gpuscope_model::api_calls::{self, Role};
+use gpuscope_nvidia::calls::Api;
 use gpuscope_nvidia::cupti::{self, *};
 use gpuscope_nvidia::graph::{self, EdgeData, KernelNodeParams, node_type};
 use gpuscope_nvidia::layout::{self, kind};
@@ -225,10 +226,11 @@ fn record_sizes_and_call_names_come_from_the_library() {
         assert!(library.graph_ids().is_some());
         let names = [library.call_names(Api::Driver), library.call_names(Api::Runtime)].concat();
         for launch in ["cuLaunchKernel", "cuLaunchKernelEx", "cudaLaunchKernel", "cudaLaunchKernelExC"] {
-            let mut variants = names.iter().filter(|(_, name)| calls::plain_name(name) == launch).peekable();
+            let mut variants =
+                names.iter().filter(|(_, name)| api_calls::plain_name(name) == launch).peekable();
             assert!(
                 variants.peek().is_some()
-                    && variants.all(|(_, name)| calls::role(name) == Role::LaunchKernel)
+                    && variants.all(|(_, name)| api_calls::role(name) == Role::LaunchKernel)
             );
         }
     }

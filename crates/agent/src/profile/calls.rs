@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 
-use gpuscope_nvidia::calls::plain_name;
+use gpuscope_model::api_calls::plain_name;
 use gpuscope_nvidia::cupti::{CallData, InstantiateArguments, owned_text};
 use gpuscope_nvidia::graph::Handle;
 use gpuscope_nvidia::replay::{Launch, LaunchCall, Region, Step};

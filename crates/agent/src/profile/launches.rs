@@ -181,7 +181,7 @@ impl Profiler {
         let (mut by_step, mut chosen, mut communicates) = (FxHashMap::default(), Vec::new(), false);
         for (index, step) in graph.steps.iter().enumerate() {
             if let (Step::Kernel(launch), Some(symbol)) = step {
-                communicates |= symbol.contains("nccl") || symbol.contains("nvshmem");
+                communicates |= names::may_communicate(symbol);
                 if let Some(found) = self.consider(symbol.as_bytes(), call.context_id, launch.shape) {
                     by_step.insert(index, found);
                     chosen.push((found, symbol.clone()));

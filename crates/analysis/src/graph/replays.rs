@@ -2,6 +2,7 @@
 
 use std::hash::BuildHasher;
 
+use gpuscope_model::api_calls::is_graph_launch;
 use gpuscope_model::events::{Call, CopyKind, Work};
 use gpuscope_model::graphs::{GraphNode, graph_of_node};
 use gpuscope_store::{Part, Result};
@@ -76,9 +77,8 @@ impl<'a> Replays<'a> {
     pub fn new(view: &'a View, part: &'a Part) -> Result<Self> {
         let (mut launches, mut owners) = (Vec::new(), FxHashMap::default());
         if view.recording.is_imported() {
-            part.rows::<Call>(&["name", "correlation"])?.for_each(|call| {
-                launches.extend(call.correlation.filter(|_| call.name.contains("GraphLaunch")))
-            })?;
+            part.rows::<Call>(&["name", "correlation"])?
+                .for_each(|call| launches.extend(call.correlation.filter(|_| is_graph_launch(&call.name))))?;
             launches.sort_unstable();
         }
         part.rows::<GraphNode>(&["graph", "graph_node"])?.for_each(|node| {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gpuscope_model::Text;
+use gpuscope_model::api_calls::{self, Category};
 use gpuscope_model::events::Call;
 use gpuscope_model::host::MpiCall;
 use gpuscope_model::resources::Context;
@@ -53,53 +54,21 @@ impl Purpose {
     }
 }
 
-/// The purpose, and whether it holds for a short call too.
+/// The purpose of a call with this name, and whether the call counts even if it is short.
 fn purpose_of(name: &str) -> (Purpose, bool) {
-    let name = name.trim_start_matches('_');
-    let name = ["cuda", "cu", "hipExt", "hip"].iter().find_map(|api| name.strip_prefix(api)).unwrap_or(name);
-    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-    let is_async = name.contains("Async");
-    if name.ends_with("Query") {
-        (Purpose::Poll, false)
-    } else if starts(&["LaunchHostFunc"]) || name.ends_with("Event") {
-        (Purpose::Other, false)
-    } else if name.contains("Launch") && !name.contains("Get")
-        || name.ends_with("launch")
-        || starts(&["Memset"])
-    {
-        (Purpose::Launch, true)
-    } else if starts(&["Memcpy", "MemPrefetch", "MemDiscardAndPrefetch"]) {
-        (if is_async { Purpose::AsyncCopy } else { Purpose::BlockingCopy }, true)
-    } else if name.ends_with("Synchronize") {
-        (Purpose::Wait, true)
-    } else if starts(&[
-        "Free",
-        "MemFree",
-        "HostFree",
-        "HostUnregister",
-        "MemHostUnregister",
-        "ArrayDestroy",
-        "MipmappedArrayDestroy",
-    ]) {
-        (if is_async { Purpose::Allocate } else { Purpose::Free }, !is_async)
-    } else if starts(&["Malloc", "MemAlloc", "HostAlloc", "HostMalloc", "MemHostAlloc", "ArrayCreate"]) {
-        (Purpose::Allocate, !is_async)
-    } else if starts(&["HostRegister", "MemHostRegister", "MemCreate", "MemRelease", "MemMap", "MemUnmap"])
-        || starts(&["MemSetAccess", "MemAddress", "MemPoolTrim", "MemPoolCreate", "MemPoolDestroy"])
-        || starts(&["Array3DCreate", "MipmappedArrayCreate", "IpcOpenMemHandle", "IpcCloseMemHandle"])
-    {
-        (Purpose::Allocate, true)
-    } else if starts(&["ModuleLoad", "Link"]) {
-        (Purpose::LoadModule, true)
-    } else if starts(&["Module", "Library", "Func", "Kernel", "Occupancy"]) {
-        (Purpose::LoadLibrary, false)
-    } else if starts(&["Init", "CtxCreate", "CtxDestroy", "DevicePrimaryCtxRe", "GreenCtx", "DeviceReset"])
-        || starts(&["ThreadExit", "ExecutionCtxDestroy"])
-        || name == "SetDevice"
-    {
-        (Purpose::Context, false)
-    } else {
-        (Purpose::Other, false)
+    let is_async = api_calls::is_async(name);
+    match api_calls::category(name) {
+        Category::Launch => (Purpose::Launch, true),
+        Category::Copy => (if is_async { Purpose::AsyncCopy } else { Purpose::BlockingCopy }, true),
+        Category::Wait => (Purpose::Wait, true),
+        Category::Poll => (Purpose::Poll, false),
+        Category::Allocate | Category::Free if is_async => (Purpose::Allocate, false),
+        Category::Allocate | Category::MapMemory => (Purpose::Allocate, true),
+        Category::Free => (Purpose::Free, true),
+        Category::LoadModule => (Purpose::LoadModule, true),
+        Category::LoadLibrary => (Purpose::LoadLibrary, false),
+        Category::Context => (Purpose::Context, false),
+        Category::Other => (Purpose::Other, false),
     }
 }
 
@@ -253,9 +222,8 @@ pub(crate) fn host_calls<'a>(
         timed(call.start_ns, call.duration_ns, call.thread, name, purpose)
     };
     let mpi = move |call: &MpiCall| {
-        // Starting and ending MPI is no communication.
-        let is_set_up = ["MPI_Init", "MPI_Finalize"].iter().any(|name| call.name.starts_with(name));
-        let purpose = if is_set_up { Purpose::Other } else { Purpose::Mpi };
+        let purpose =
+            if api_calls::is_mpi_init_or_finalize(&call.name) { Purpose::Other } else { Purpose::Mpi };
         timed(
             call.start_ns,
             call.duration_ns.unwrap_or(i64::MAX),
@@ -268,33 +236,4 @@ pub(crate) fn host_calls<'a>(
         part.rows::<Call>(&COLUMNS)?.sorted_with("start_ns", cuda),
         part.rows::<MpiCall>(&COLUMNS)?.sorted_by("start_ns", mpi),
     ]))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn calls_of_every_api_are_known_by_their_names() {
-        use Purpose::*;
-        for (names, purpose) in [
-            ("cudaLaunchKernelExC cuGraphLaunch hipExtModuleLaunchKernel cudaMemsetAsync", Launch),
-            ("cudaMemcpyAsync cuMemcpyHtoDAsync hipMemcpyDtoDAsync cudaMemPrefetchAsync", AsyncCopy),
-            ("cudaMemcpy cuMemcpyDtoH hipMemcpyWithStream cudaMemcpyToSymbol", BlockingCopy),
-            ("cudaDeviceSynchronize cuCtxSynchronize hipEventSynchronize", Wait),
-            ("cudaMalloc cuMemAlloc hipHostMalloc cudaHostRegister cudaFreeAsync cuMemMap", Allocate),
-            ("cudaEventQuery cuStreamQuery", Poll),
-            ("cuArray3DCreate cudaIpcOpenMemHandle cuMemPoolCreate", Allocate),
-            ("cudaFree cudaFreeHost cuMemFree hipFree", Free),
-            ("cuModuleLoadData cuLinkComplete hipModuleLoadDataEx", LoadModule),
-            ("cuLibraryLoadData cudaFuncSetAttribute cuModuleGetFunction", LoadLibrary),
-            ("cuInit cuCtxCreate cuDevicePrimaryCtxRetain cudaSetDevice cudaDeviceReset", Context),
-            (
-                "cudaStreamWaitEvent cudaEventRecord cudaLaunchHostFunc cuGreenCtxWaitEvent cudaGraphInstantiate",
-                Other,
-            ),
-        ] {
-            names.split(' ').for_each(|name| assert_eq!(purpose_of(name).0, purpose, "{name}"));
-        }
-    }
 }

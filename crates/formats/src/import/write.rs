@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use gpuscope_model::api_calls::plain_name;
 use gpuscope_model::diagnostic::{Diagnostic, Severity};
 use gpuscope_model::events::*;
 use gpuscope_model::host::{MpiCall, Sample, Scope};
 use gpuscope_model::measures::{Metric, Reading};
 use gpuscope_model::resources::{Process, ProcessId};
 use gpuscope_model::{Text, names, units};
-use gpuscope_nvidia::calls::plain_name;
 use gpuscope_store::{KernelTime, PartWriter, Result, TableWriter};
 use rustc_hash::FxHashMap;
 

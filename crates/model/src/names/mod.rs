@@ -50,6 +50,11 @@ pub fn is_communication(name: &str) -> bool {
     ["nccl", "rccl", "msccl", "nvshmem"].iter().any(|library| name.starts_with(library))
 }
 
+/// Whether a mangled symbol mentions NCCL or NVSHMEM anywhere, such as in the type of a parameter.
+pub fn may_communicate(symbol: &str) -> bool {
+    symbol.contains("nccl") || symbol.contains("nvshmem")
+}
+
 /// A short name, not yet distinct.
 fn shorten(name: &str) -> String {
     // AMD's tools name a kernel by its descriptor.

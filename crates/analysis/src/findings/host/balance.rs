@@ -1,5 +1,6 @@
 //! Threads and ranks that wait for each other.
 
+use gpuscope_model::api_calls::is_mpi_init_or_finalize;
 use gpuscope_model::diagnostic::Diagnostic;
 use gpuscope_model::host::Group;
 use gpuscope_model::{Text, units};
@@ -118,10 +119,6 @@ fn main_call(view: &View, wait_ns: impl Fn(&CallRow) -> Option<i64>) -> Result<O
     }))
 }
 
-fn is_communication(call: &str) -> bool {
-    !call.starts_with("MPI_Init") && call != "MPI_Finalize"
-}
-
 /// `excess_ns` is the part of the saving that is owed to the ranks that work longest.
 fn load_imbalance(view: &View, team: &Team, saving_ns: f64, excess_ns: f64) -> Result<Finding> {
     let call = main_call(view, |row| Some(row.wait?.wait_ns))?;
@@ -144,8 +141,10 @@ fn load_imbalance(view: &View, team: &Team, saving_ns: f64, excess_ns: f64) -> R
     let (excess, function) = describe_excess(view, team, team.pacer())?;
     // A blocking send waits for its receiver, for instance.
     let waiting = match team.mean(|worker| worker.waited.for_collectives_ns) * 4.0 < excess_ns {
-        true => main_call(view, |row| row.traffic.total.total_ns().filter(|_| is_communication(&row.name)))?
-            .map_or(String::new(), |(call, _)| format!(" The ranks are longest in {call}.")),
+        true => main_call(view, |row| {
+            row.traffic.total.total_ns().filter(|_| !is_mpi_init_or_finalize(&row.name))
+        })?
+        .map_or(String::new(), |(call, _)| format!(" The ranks are longest in {call}.")),
         false => waiting,
     };
     let advice = format!(
