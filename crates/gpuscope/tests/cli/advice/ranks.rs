@@ -3,32 +3,11 @@
 use serde_json::json;
 
 use super::assert_near;
-use super::machine::{MS, Machine, SMS, US, grid};
+use super::machine::{ALL_REDUCE, JOB_STEPS, MS, Machine, SMS, US, grid};
 use crate::bench::{Bench, columns};
 
-const STEPS: i64 = 20;
-const ALL_REDUCE: &str = "ncclDevKernel_AllReduce_Sum_f32_RING_LL";
-
-/// Each step ends with a collective that takes `transfer_ns` once the last rank has come.
 fn job(rank_count: u32, transfer_ns: i64, is_mpi: bool, step: impl Fn(&mut Machine)) -> Bench {
-    let mut ranks: Vec<Machine> =
-        (0..rank_count).map(|rank| Machine::run(|machine| machine.rank = rank)).collect();
-    for _ in 0..STEPS {
-        for machine in &mut ranks {
-            step(machine);
-            machine.wait();
-        }
-        let end_ns = ranks.iter().map(|machine| machine.now_ns).max().unwrap() + transfer_ns;
-        for machine in &mut ranks {
-            if is_mpi {
-                machine.mpi("MPI_Allreduce", end_ns - machine.now_ns);
-            } else {
-                machine.launch_shaped(ALL_REDUCE, grid(8), end_ns - machine.now_ns);
-                machine.wait();
-            }
-        }
-    }
-    Bench::with_model(&ranks)
+    Bench::with_model(&gpuscope_synthetic::gpu::job(rank_count, transfer_ns, is_mpi, step))
 }
 
 #[test]
@@ -39,7 +18,7 @@ fn the_straggler_is_the_rank_that_waits_least() {
         let findings = bench.table("findings");
         assert_eq!(columns(&findings, &["rule", "ranks"]), json!([["straggler_rank", "2"]]));
         // Until rank 1 sets the pace.
-        assert_near(&findings[0]["saving_ns"], STEPS * 5 * MS, 6);
+        assert_near(&findings[0]["saving_ns"], JOB_STEPS * 5 * MS, 6);
     }
 }
 
@@ -54,7 +33,7 @@ fn a_fault_of_one_rank_is_told_once_with_its_place() {
         columns(&findings, &["rule", "ranks", "range"]),
         json!([["straggler_rank", "3", "read_input"]])
     );
-    assert_near(&findings[0]["saving_ns"], STEPS * 6 * MS, 6);
+    assert_near(&findings[0]["saving_ns"], JOB_STEPS * 6 * MS, 6);
 }
 
 #[test]
@@ -64,7 +43,7 @@ fn a_fault_of_all_ranks_saves_its_time_once() {
     });
     let findings = bench.table("findings");
     assert_eq!(columns(&findings, &["rule", "ranks"]), json!([["small_grid", "0-3"]]));
-    assert_near(&findings[0]["saving_ns"], STEPS * 7500 * US, 2);
+    assert_near(&findings[0]["saving_ns"], JOB_STEPS * 7500 * US, 2);
 }
 
 #[test]
@@ -81,7 +60,7 @@ fn communication_can_hide_only_behind_as_much_computing() {
     for (compute_ns, hidden_ns) in [(10 * MS, 4 * MS), (MS, MS)] {
         let findings = job(2, 4 * MS, false, |machine| machine.launch("work", compute_ns)).table("findings");
         assert_eq!(columns(&findings, &["rule", "name"]), json!([["exposed_communication", ALL_REDUCE]]));
-        assert_near(&findings[0]["saving_ns"], STEPS * hidden_ns, 2);
+        assert_near(&findings[0]["saving_ns"], JOB_STEPS * hidden_ns, 2);
     }
 }
 

@@ -6,14 +6,6 @@ use super::*;
 use crate::bench::columns;
 use crate::imports::imported;
 
-const WORKING_THREADS: &str = "smsp__thread_inst_executed_pred_on_per_inst_executed.ratio";
-const ISSUE: &str = "smsp__issue_active.avg.pct_of_peak_sustained_active";
-
-/// It takes 1 ms.
-fn kernel(compute_pct: f64, memory_pct: f64) -> Launch {
-    launch("k", 8000, 256, 1e6).with(&[(COMPUTE, compute_pct), (MEMORY, memory_pct)])
-}
-
 #[track_caller]
 fn savings(launch: Launch) -> Value {
     by(&Profiled::of([launch]).bench().table("findings"), "rule", "saving_ns")
@@ -91,14 +83,6 @@ fn uncoalesced_access_counts_only_sectors_that_cost_time() {
     for healthy in [wide, broadcast, caught_by_the_caches, busy_computing] {
         assert_eq!(savings(healthy), json!({}));
     }
-}
-
-fn conflicting(launch: Launch, wavefronts: f64, conflicts: f64) -> Launch {
-    launch.with(&[
-        ("sm__cycles_elapsed.avg", 1e6),
-        ("l1tex__data_pipe_lsu_wavefronts_mem_shared.sum", wavefronts),
-        ("l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum", conflicts),
-    ])
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use gpuscope_model::host::Thread;
 use serde_json::{Value, json};
 
-use super::model::{MS, Model, US, allreduce, assert_has, jacobi, send};
+use super::model::{MS, Model, US, allreduce, assert_has, jacobi, send, steps};
 use crate::bench::{Bench, columns};
 
 /// The rule, the saving in ms and the ranks of each finding, and all their evidence and advice.
@@ -12,12 +12,6 @@ fn findings(models: impl IntoIterator<Item = Model>) -> (Value, String) {
     let brief =
         |row: &Value| json!([row["rule"], (row["saving_ns"].as_i64().unwrap() + MS / 2) / MS, row["ranks"]]);
     (rows.iter().map(brief).collect(), columns(&rows, &["evidence", "advice"]).to_string())
-}
-
-fn steps(rank_count: u32, step_count: usize, mut step: impl FnMut(&mut [Model], usize)) -> Vec<Model> {
-    let mut ranks = Model::ranks(rank_count);
-    (0..step_count).for_each(|number| step(&mut ranks, number));
-    ranks
 }
 
 #[test]
